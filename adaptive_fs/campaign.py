@@ -174,7 +174,7 @@ class Campaign:
         tables = json.dumps(plans[-1].settings["features"])
         recipe = FeatureRecipe(plans[-1].feature_key, tables, plugin_files=())
         features = SegmentFeatures(self._directory, recipe, self.topology, self.frame_interval)
-        history = GrowingHistory(features, self.temperature)
+        history = GrowingHistory(features, load_system(self._directory)[0])
         for segment, start in zip(segments, self.starts(), strict=True):
             segment.verify()
             try:

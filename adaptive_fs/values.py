@@ -7,13 +7,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, overload
 
 if TYPE_CHECKING:
     import numpy as np
 
 BOLTZMANN = 0.00831446261815324
 """In kJ/(mol K)."""
+
+IMPORTED = "imported"
+"""The reason of a start whose segment another program ran."""
 
 Item = TypeVar("Item")
 State = dict[str, Any]
@@ -98,6 +101,27 @@ class LazySequence(Sequence[Item]):
         return map(self._make, self._positions)
 
 
+class Twist(NamedTuple):
+    """Frames to turn ``there`` by ``turns``, an angle (rad) for each torsion, and others ``back``."""
+
+    there: Sequence[Frame]
+    back: Sequence[Frame]
+    turns: dict[str, float]
+
+
+class Twister(Protocol):
+    """Gives the force field's work of twisting frames, for about ``budget`` of them at most."""
+
+    budget: int
+
+    @property
+    def torsions(self) -> list[str]:
+        """The names of the torsions that can be turned, such as ``phi ALA2``."""
+
+    def __call__(self, twists: Sequence[Twist], kt: float) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Return each twist's work, in units of ``kt``, for its frames there and back."""
+
+
 @dataclass(frozen=True)
 class History:
     """The segments that a decision is made from. All but ``names`` have an item per segment.
@@ -106,6 +130,7 @@ class History:
     that were saved whole, which alone can become starts; it includes the last. The origin of a
     start may be missing from ``segments``, if that segment was set aside. ``bulk_volume`` is the
     part of a periodic box (nm³) in which a ligand is far from the protein: see kinetics/binding.py.
+    ``twister`` is there for a small molecule on its own: see kinetics/twists.py.
     """
 
     names: Sequence[str]
@@ -116,6 +141,7 @@ class History:
     frame_interval: float
     temperature: float
     bulk_volume: float | None = None
+    twister: Twister | None = None
 
 
 class FrameEnergies(NamedTuple):

@@ -4,15 +4,19 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from functools import cached_property, partial
 
+import mdtraj as md
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from adaptive_fs.driver.featurize import FeatureArrays, SegmentFeatures
+from adaptive_fs.engine.twists import MOST_ATOMS, TorsionTwister
 from adaptive_fs.features.structure import structure_of
+from adaptive_fs.features.torsions import turning_atoms
 from adaptive_fs.kinetics.binding import bulk_volume
 from adaptive_fs.store.frames import read_solute
 from adaptive_fs.store.segments import Segment
-from adaptive_fs.values import Frame, History, SegmentId, Start
+from adaptive_fs.store.system import PreparedSystem
+from adaptive_fs.values import IMPORTED, Frame, History, SegmentId, Start
 
 
 class GrowingHistory:
@@ -21,11 +25,11 @@ class GrowingHistory:
     ``unstartable`` holds the segments that have no whole frame: those imported without solvent.
     """
 
-    def __init__(self, features: SegmentFeatures, temperature: float) -> None:
+    def __init__(self, features: SegmentFeatures, prepared: PreparedSystem) -> None:
         self.cut_short: list[list[int]] = []
         self.unstartable: set[SegmentId] = set()
         self._features = features
-        self._temperature = temperature
+        self._prepared = prepared
         self._arrays = FeatureArrays(features.recipe)
         self._segments: list[Segment] = []
         self._positions: dict[SegmentId, int] = {}
@@ -58,6 +62,8 @@ class GrowingHistory:
             self._startable[position] = frames[(frames != origin.frame) | (frames == frames[-1])]
 
     def view(self) -> History:
+        # Another program's runs may follow another force field, whatever the config says.
+        is_imported = any(start.reason == IMPORTED for start in self._starts)
         return History(
             names=list(self._arrays.names),
             segments=list(self._positions),
@@ -65,9 +71,18 @@ class GrowingHistory:
             arrays=self._arrays.view(),
             startable=list(self._startable),
             frame_interval=self._features.frame_interval,
-            temperature=self._temperature,
+            temperature=self._prepared.temperature,
             bulk_volume=self._bulk_volume if self._segments else None,
+            twister=None if is_imported else self._twister,
         )
+
+    @cached_property
+    def _twister(self) -> TorsionTwister | None:
+        prepared, topology = self._prepared, self._features.topology
+        if prepared.periodic or prepared.solvated or prepared.n_atoms > MOST_ATOMS:
+            return None
+        quartets = turning_atoms(md.Trajectory(prepared.solute_positions[None], topology))
+        return TorsionTwister(prepared.system_xml, topology, quartets, lambda f: self.load(f)[0])
 
     @cached_property
     def _bulk_volume(self) -> float | None:

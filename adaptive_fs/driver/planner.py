@@ -34,7 +34,7 @@ class Planner:
         features = SegmentFeatures(
             setup.directory, setup.recipe, setup.topology, setup.frame_interval
         )
-        self._history = GrowingHistory(features, setup.prepared.temperature)
+        self._history = GrowingHistory(features, setup.prepared)
         self._epochs_read = 0
 
     def inputs_through(self, plans: Sequence[Plan]) -> int:

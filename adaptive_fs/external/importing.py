@@ -183,7 +183,7 @@ class _Importer:
         directory.update_last_run(settings=run_settings(settings, len(plans), {}))
 
         features = SegmentFeatures(directory, recipe, solute.topology, self._interval)
-        history = GrowingHistory(features, prepared.temperature)
+        history = GrowingHistory(features, prepared)
         for plan in plans:
             for segment, start in zip(plan.segments, plan.starts, strict=True):
                 history.add(read_segment(directory, segment), start)

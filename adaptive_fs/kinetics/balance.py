@@ -9,6 +9,7 @@ maximum-likelihood Markov model.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -24,6 +25,19 @@ _MOST_ITERATIONS = 40
 _LOOSEST = 2.2
 
 
+class Tension(NamedTuple):
+    """How ties hold a balance away from the ``free`` one, which the dynamics alone give.
+
+    ``slopes`` is (ties, functions), and ``gain`` the move of the coefficients for a change in each
+    tie. ``errors`` is (ties, replicates): how far each replicate of a tie lies from its estimate.
+    """
+
+    free: "Balance"
+    gain: np.ndarray
+    slopes: np.ndarray
+    errors: np.ndarray
+
+
 @dataclass(frozen=True)
 class Balance:
     """``bias`` is ln b for each row. ``curvature`` is the Cholesky factor of the Hessian."""
@@ -33,6 +47,7 @@ class Balance:
     coefficients: np.ndarray
     bias: np.ndarray
     curvature: tuple[np.ndarray, bool]
+    tension: Tension | None = None
 
     def pair_weights(self, lags: np.ndarray | None = None) -> tuple[np.ndarray, ...]:
         """Return each pair's first row, second row and equilibrium weight."""

@@ -93,7 +93,12 @@ class Estimates:
         views, partition = model.views, model.partition
         parts = np.exp(views[0].populations[0])[:, None] * partition.vectors**2
         slow = max(partition.n_connected - 1, 1)
-        doubted = set(parts[~self._trusted, :slow].argmax(axis=1).tolist())
+        processes = parts[:, :slow].argmax(axis=1)
+        # How slow the process of a contradicted state may be, by the escapes that were seen.
+        doubted: dict[int, float] = {}
+        for state in np.flatnonzero(~self._trusted):
+            k, slowest = int(processes[state]), partition.stays[state].allowed.high
+            doubted[k] = max(doubted.get(k, 0), slowest)
         times = [
             model.judge(
                 [v.timescales[:, k] for v in views], time >= math.log(model.shortest(k))
@@ -104,9 +109,11 @@ class Estimates:
         # Corrections for recrossing can change the order of processes that are nearly alike.
         ranked = sorted(time for time in times if time.known)
         times = [ranked.pop() if time.known else time for time in times]
-        # A state that is not connected, or is contradicted, may be slower than any that is known.
-        n_unknown = len(partition.stays) - partition.n_connected + len(doubted)
-        return [_UNKNOWN_TIME] * n_unknown + times
+        for slowest in doubted.values():
+            surely_slower = [time.low > slowest for time in times] + [False]
+            times.insert(surely_slower.index(False), _UNKNOWN_TIME)
+        # A state that is not connected may be slower than any that is known.
+        return [_UNKNOWN_TIME] * (len(partition.stays) - partition.n_connected) + times
 
     def _free_energy(self, views: list[np.ndarray], a: int, zero: int, sound: bool) -> Interval:
         with np.errstate(invalid="ignore"):

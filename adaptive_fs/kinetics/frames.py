@@ -145,3 +145,9 @@ def at_most(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarra
     if len(rows) <= count:
         return rows
     return rows[np.sort(rng.choice(len(rows), count, replace=False, shuffle=False))]
+
+
+def systematic(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Draw ``count`` indices by their odds, with as little scatter as whole numbers allow."""
+    total = np.cumsum(odds)
+    return np.searchsorted(total, (np.arange(count) + rng.random()) / count * total[-1], "right")

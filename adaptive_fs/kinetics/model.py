@@ -20,11 +20,15 @@ from adaptive_fs.kinetics.spectrum import (
 )
 from adaptive_fs.kinetics.states import Partition, find_states
 from adaptive_fs.kinetics.support import Interval, judge
+from adaptive_fs.kinetics.ties import tie
+from adaptive_fs.kinetics.twists import measure_twists
 
 _MOST_STATES = 10
 # A process must outlast this many of the shortest lags to make a state, or to be timed at all.
 _STATE_STEPS, _RESOLVED_STEPS = 8.0, 3.0
 _EARLY_SHARE = 0.1
+# A process within this many horizons decays enough in one to be watched directly.
+_BRISK = 5.0
 # Walkers that had no time to cool cross even low barriers up to this much (ln) too fast.
 _ROUGH_DOUBT = 0.9
 
@@ -46,7 +50,11 @@ class Model:
         anchors, settings = analysis.anchors, analysis.settings
         clusters, cells = analysis.space.clusters, analysis.space.cells.labels
 
-        self.balance = fit_connected(analysis.basis, anchors, clusters, cells)
+        free = fit_connected(analysis.basis, anchors, clusters, cells)
+        rng = analysis.rng("replicates")
+        self._resampling = resample(analysis.table, anchors, n_replicates, rng)
+        self.twists = measure_twists(analysis, free, self._resampling.blocks)
+        self.balance = self._tied(free)
         self.refined = bool(drawn_segments(analysis.table).mean() > 0.5)
         self._doubt = _ROUGH_DOUBT * rough_share(analysis.table, self.balance.anchors)
         self.step = anchors.step * analysis.table.history.frame_interval
@@ -56,11 +64,15 @@ class Model:
         n_resolved = min(settings.timescale_count, int((rough >= _RESOLVED_STEPS).sum()))
         size = max(n_resolved, self.partition.n_connected - 1, 1)
         self.functions = functions[:, :size].copy()
-        self._ends = np.minimum((rough[:size] / 2).clip(2), anchors.horizon // anchors.step).astype(
-            int
-        )
-        rng = analysis.rng("replicates")
-        self._resampling = resample(analysis.table, anchors, n_replicates, rng)
+        longest = anchors.horizon // anchors.step
+        self._ends = np.minimum((rough[:size] / 2).clip(2), longest).astype(int)
+        self._is_brisk = rough[:size] < _BRISK * longest
+
+    def _tied(self, balance: Balance, emphasis: np.ndarray | None = None) -> Balance:
+        if self.twists is None:
+            return balance
+        emphasis = np.ones(len(balance.bias)) if emphasis is None else emphasis
+        return tie(balance, self.twists.ties(self._resampling, emphasis))
 
     def _find_states(self, functions: np.ndarray, rough: np.ndarray) -> Partition:
         """Cut the spectrum at a gap, unless that would hide a state that was hardly ever left."""
@@ -95,11 +107,13 @@ class Model:
     def _other_fits(self, balance: Balance) -> list[Balance]:
         """Refit with the earlier half of the data played down, and again without the short lags."""
         anchors = balance.anchors
-        early = np.arange(len(anchors.rows)) < len(anchors.rows) / 2
-        later = replace(anchors, counts=anchors.counts * np.where(early, _EARLY_SHARE, 1.0))
+        middle = anchors.rows[len(anchors.rows) // 2]
+        emphasis = np.where(np.arange(len(balance.bias)) < middle, _EARLY_SHARE, 1.0)
+        later = replace(anchors, counts=anchors.counts * emphasis[anchors.rows])
         lag = min(3 * anchors.step, anchors.horizon)
         longer = replace(anchors, lags=np.union1d(anchors.lags[anchors.lags > lag], [lag]))
-        return [fit_balance(balance.basis, a, balance.coefficients) for a in (later, longer)]
+        refit = partial(fit_balance, balance.basis, guess=balance.coefficients)
+        return [self._tied(refit(later), emphasis), self._tied(refit(longer))]
 
     @cached_property
     def views(self) -> list[View]:
@@ -113,7 +127,7 @@ class Model:
         ]
 
     def judge(self, views: list[np.ndarray], trusted: bool = True) -> Interval:
-        return judge(views, trusted, self._doubt)
+        return judge(views, trusted, self._doubt, self._resampling.caution)
 
     def trusted(self) -> np.ndarray:
         """Return whether the observed stays allow each connected state's lifetime."""
@@ -124,7 +138,7 @@ class Model:
     def _view(self, balance: Balance, ends: np.ndarray) -> View:
         partition, slow = self.partition, self.partition.n_connected - 1
         populations, steps = measure(
-            balance, self._resampling, self.functions, partition.nearest, ends
+            balance, self._resampling, self.functions, partition.nearest, ends, self._is_brisk
         )
         times = steps * self.step
         with np.errstate(all="ignore"):
@@ -146,7 +160,7 @@ class Model:
         """
         analysis, anchors = self.analysis, self.balance.anchors
         basis = build_basis(analysis.axes, analysis.space, groups)
-        balance = fit_connected(basis, anchors, groups, groups)
+        balance = self._tied(fit_connected(basis, anchors, groups, groups))
         size = int(groups.max()) + 1
         connected = np.bincount(groups[balance.anchors.rows], minlength=size) > 0
         stranded = self.partition.labels >= self.partition.n_connected

@@ -16,7 +16,10 @@ _BRED_CAUTION = 1.6
 
 
 class Resampling(NamedTuple):
-    """``blocks`` labels the rows. ``multipliers`` is (blocks, replicates), and 1 in column 0."""
+    """``blocks`` labels the rows. ``multipliers`` is (blocks, replicates), and 1 in column 0.
+
+    Whole campaigns scatter ``caution`` times as much as the replicates.
+    """
 
     blocks: np.ndarray
     multipliers: np.ndarray
@@ -41,6 +44,16 @@ def resample(
     return Resampling(blocks, multipliers, _BRED_CAUTION if bred else 1.0)
 
 
+def _shifts(balance: Balance, resampling: Resampling) -> np.ndarray:
+    """Return how each replicate moves the coefficients, by one Newton step."""
+    if balance.tension:
+        free, gain, slopes, errors = balance.tension
+        shifts = _shifts(free, resampling)
+        return shifts + gain @ (errors - slopes @ shifts)
+    blocks, multipliers, _ = resampling
+    return balance.solve(balance.scores(blocks).T @ (multipliers - 1.0))
+
+
 def averages(
     balance: Balance,
     resampling: Resampling,
@@ -50,15 +63,13 @@ def averages(
     """Return equilibrium averages, each (replicates, quantities); replicate 0 is the estimate.
 
     ``of_pairs`` is (pairs, quantities), symmetric in a pair's two frames. ``of_anchors`` is
-    (anchors, quantities), and may be any function of the path that follows. Each replicate
-    refits the balance by one Newton step.
+    (anchors, quantities), and may be any function of the path that follows.
     """
     anchors, basis = balance.anchors, balance.basis
-    blocks, multipliers, caution = resampling
+    blocks, multipliers, _ = resampling
     if of_anchors is None:
         of_anchors = np.zeros((len(anchors.rows), 0), np.float32)
-    shifts = caution * balance.solve(balance.scores(blocks).T @ (multipliers - 1.0))
-    coefficients = (balance.coefficients[:, None] + shifts).astype(np.float32)
+    coefficients = (balance.coefficients[:, None] + _shifts(balance, resampling)).astype("f4")
     centre = np.float32(np.median(balance.bias[anchors.rows]))
 
     offsets, n_lags = np.append(0, anchors.lags), len(anchors.lags)

@@ -18,6 +18,7 @@ from adaptive_fs.kinetics.tica import slowest_directions
 
 _LEAST_GAP = 2.0
 _IMAGINED_STEPS = 5.0
+_LONGEST_CLIMB = 3.0
 
 
 def _lag_shares(balance: Balance) -> np.ndarray:
@@ -87,16 +88,28 @@ def path_sums(balance: Balance, functions: np.ndarray, steps: np.ndarray) -> np.
     return sums
 
 
+def path_tempering(balance: Balance) -> np.ndarray:
+    """Return a factor for each anchor that keeps a lone climb from outweighing all other paths.
+
+    A path weighs 1 / b at its anchor, which is vast for the rare one that rises from a basin.
+    """
+    anchors = balance.anchors
+    peak = np.max([balance.bias[anchors.rows + lag] for lag in anchors.lags], axis=0)
+    return np.exp((balance.bias[anchors.rows] + _LONGEST_CLIMB - peak).clip(max=0))
+
+
 def measure(
     balance: Balance,
     resampling: Resampling,
     functions: np.ndarray,
     states: np.ndarray,
     ends: np.ndarray,
+    is_brisk: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return replicates of the states' populations and of the timescales, in steps.
 
-    The decay of each function is read between half of its entry in ``ends`` and all of it.
+    The decay of each function is read between half of its entry in ``ends`` and all of it. Where
+    it ``is_brisk``, and pairs span both times, D(t) is taken from them, which is far less noisy.
     """
     anchors, n_states, size = balance.anchors, int(states.max()) + 1, functions.shape[1]
     first, second, _ = anchors.pairs()
@@ -104,20 +117,23 @@ def measure(
     x, y = functions[first].astype("f4"), functions[second].astype("f4")
     middle, step = (x + y) / 2, y - x
     steps = step[:, i] * step[:, j]
-    shortest = np.tile(anchors.lags == anchors.step, len(anchors.rows)) * len(anchors.lags)
     shares = np.tile(_lag_shares(balance), len(anchors.rows))
+    lags = anchors.lags // anchors.step
+    pair_lags = np.tile(lags, len(anchors.rows))[:, None]
+    soon, then = (lags[np.abs(lags[:, None] - t).argmin(axis=0)] for t in (ends // 2, ends))
     parts = [
         state_shares(states[first], states[second], n_states),
         middle,
         middle[:, i] * middle[:, j] + steps / 4,
         steps * shares.astype("f4")[:, None] / 2,
-        step**2 * shortest.astype("f4")[:, None] / 2,
+        *(step**2 * (pair_lags == t) * (len(lags) / 2) for t in (1, soon, then)),
     ]
     jump = functions[anchors.rows + anchors.step] - functions[anchors.rows]
+    jump *= path_tempering(balance)[:, None]
     paths = np.hstack([jump * path_sums(balance, functions, t) for t in (ends // 2, ends)])
     of_pairs, of_paths = averages(balance, resampling, np.hstack(parts), paths.astype("f4"))
     edges = np.cumsum([part.shape[1] for part in parts])[:-1]
-    populations, mean, products, rubbing, first_step = np.split(of_pairs, edges, axis=1)
+    populations, mean, products, rubbing, first_step, *watched = np.split(of_pairs, edges, axis=1)
 
     mass, friction = np.zeros((2, len(mean), size, size))
     mass[:, i, j] = mass[:, j, i] = products - mean[:, i] * mean[:, j]
@@ -125,8 +141,11 @@ def measure(
     variance = mass.diagonal(axis1=1, axis2=2)
     early = (ends // 2) * first_step + of_paths[:, :size]
     late = ends * first_step + of_paths[:, size:]
+    direct = is_brisk & (soon < then)
+    early, late = np.where(direct, watched, [early, late])
+    between = np.where(direct, then - soon, ends - ends // 2)
     with np.errstate(all="ignore"):
-        rates = -np.log1p(-(late - early) / (variance - early)) / (ends - ends // 2)
+        rates = -np.log1p(-(late - early) / (variance - early)) / between
         # The eigenfunctions shift with the populations, which matters when there are several.
         rates *= _eigenvalues(friction, mass) * variance / friction.diagonal(axis1=1, axis2=2)
         return populations, np.where(rates > 0, 1 / rates, np.nan)

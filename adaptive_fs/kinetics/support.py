@@ -42,22 +42,25 @@ class Interval(NamedTuple):
         return Interval(self.value * factor + 0.0, low + 0.0, high + 0.0)
 
 
-def judge(views: Sequence[np.ndarray], trusted: bool = True, doubt: float = 0.0) -> Interval:
+def judge(
+    views: Sequence[np.ndarray], trusted: bool = True, doubt: float = 0.0, caution: float = 1.0
+) -> Interval:
     """Judge replicates of a logarithm. The first view is the main one; replicate 0, the estimate.
 
     The views share their resampling, so the scatter of their differences is known.
-    ``doubt`` is an allowance for a bias that all the views may share.
+    ``doubt`` is an allowance for a bias that all the views may share, and ``caution`` a factor
+    for scatter that the replicates miss.
     """
     main = views[0]
     if not trusted or not all(np.isfinite(view[0]) for view in views):
         return Interval()
-    reach = _Z * _scatter(main)
+    reach = _Z * caution * _scatter(main)
     if math.isfinite(reach):
         # A shift of the replicates, beyond chance, shows the estimator's own bias.
         shift = abs(float(np.nanmedian(main[1:]) - main[0]))
         reach += 2 * max(0.0, shift - reach / np.sqrt(len(main)))
     with np.errstate(invalid="ignore"):
-        gaps = [abs(v[0] - main[0]) - _Z * _scatter(v - main) for v in views[1:]]
+        gaps = [abs(v[0] - main[0]) - _Z * caution * _scatter(v - main) for v in views[1:]]
     reach += 2 * max([0.0, *gaps]) + doubt * (reach > 0)
     if not reach <= WIDEST:
         return Interval()
@@ -93,11 +96,15 @@ class Stays(NamedTuple):
         patience = _SLACK * (self.escapes + 1) if refined else 1
         return self.escapes <= _FEW and self.time > patience * lifetime
 
-    def contradict(self, lifetime: float, refined: bool = True) -> bool:
-        if self.are_overdue(lifetime, refined):
-            return True
+    @property
+    def allowed(self) -> Interval:
+        """The lifetimes that the stays do not rule out."""
         _, low, high = self.lifetime(0.005)
-        return bool(lifetime < low / _SLACK or lifetime > high * _SLACK)
+        return Interval(math.nan, low / _SLACK, high * _SLACK)
+
+    def contradict(self, lifetime: float, refined: bool = True) -> bool:
+        _, low, high = self.allowed
+        return self.are_overdue(lifetime, refined) or bool(lifetime < low or lifetime > high)
 
 
 def observe_stays(

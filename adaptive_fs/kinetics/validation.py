@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from adaptive_fs.kinetics.model import Model
+from adaptive_fs.kinetics.spectrum import path_tempering
 
 
 class Curves(NamedTuple):
@@ -28,15 +29,12 @@ def _correlations(model: Model) -> Curves:
     anchors = balance.anchors
     own, later = balance.density[anchors.rows], anchors.rows + anchors.step
     pooled = anchors.counts / (own + balance.density[later])
+    paths = anchors.counts * path_tempering(balance) / own
     jump = psi[later] - psi[anchors.rows]
     slope = (jump.T * pooled) @ jump / (2 * pooled.sum())
     curve = [(psi.T * balance.weights) @ psi]
     for lag in range(anchors.step, anchors.horizon + 1, anchors.step):
-        onward = (
-            (jump.T * anchors.counts / own)
-            @ (psi[anchors.rows + lag] - psi[later])
-            / (2 * pooled.sum())
-        )
+        onward = (jump.T * paths) @ (psi[anchors.rows + lag] - psi[later]) / (2 * pooled.sum())
         curve.append(curve[-1] - slope - (onward + onward.T) / 2)
     return Curves(model.step * np.arange(len(curve)), np.array(curve))
 

@@ -12,7 +12,7 @@ _TURN = np.float32(2 * np.pi)
 
 
 class Variables:
-    """The angles come first. Each runs from 0 to 2π, from the middle of its emptiest arc.
+    """The angles come first. Each runs from 0 to 2π, from where it is least often found.
 
     ``sources`` is (variables, 2): the columns of the sine and cosine, or a plain column twice.
     """
@@ -33,17 +33,31 @@ class Variables:
         self.is_ligand = np.isin(np.arange(len(self.names)), ligand_distances(self.names))
         self._cuts = np.zeros(self.n_angles, np.float32)
         if angles:
-            self._cuts = self._emptiest_angles()
+            self._cuts = self._rarest_angles()
 
-    def _emptiest_angles(self) -> np.ndarray:
-        counts = np.zeros(self.n_angles * _SECTORS)
-        for _, angles in self.blocks(np.arange(self.n_angles)):
-            sectors = np.nan_to_num(angles * (_SECTORS / _TURN)).astype(np.int32) % _SECTORS
+    def _rarest_angles(self) -> np.ndarray:
+        """Return the middle of the emptiest arc or, of a full circle, the highest barrier.
+
+        A barrier at the cut goes unseen, and counts would put it wherever few starts were.
+        """
+        size = self.n_angles * _SECTORS
+        counts, steps = np.zeros((2, size))
+        for rows, angles in self.blocks(np.arange(self.n_angles)):
+            angles = np.nan_to_num(angles)
+            sectors = (angles * (_SECTORS / _TURN)).astype(np.int32) % _SECTORS
             sectors += _SECTORS * np.arange(self.n_angles, dtype=np.int32)
-            counts += np.bincount(sectors.ravel(), minlength=len(counts))
+            counts += np.bincount(sectors.ravel(), minlength=size)
+            step = (np.diff(angles, axis=0) + np.pi) % _TURN - np.pi
+            step *= self.table.remaining[rows][:-1, None] > 0
+            steps += np.bincount(sectors[:-1].ravel(), step.ravel(), size)
+        counts, steps = counts.reshape(-1, _SECTORS), steps.reshape(-1, _SECTORS)
         apart = np.abs(np.arange(_SECTORS)[:, None] - np.arange(_SECTORS))
-        crowding = counts.reshape(-1, _SECTORS) @ 0.02 ** np.minimum(apart, _SECTORS - apart)
-        return ((crowding.argmin(axis=1) + 0.5) * (_TURN / _SECTORS)).astype(np.float32)
+        crowding = counts @ 0.02 ** np.minimum(apart, _SECTORS - apart)
+        # Walkers drift downhill, so the summed drift is a rough profile.
+        slopes = -steps / counts.clip(1)
+        heights = np.cumsum(slopes - slopes.mean(axis=1, keepdims=True), axis=1) - slopes / 2
+        cuts = np.where(counts.all(axis=1), heights.argmax(axis=1), crowding.argmin(axis=1))
+        return ((cuts + 0.5) * (_TURN / _SECTORS)).astype(np.float32)
 
     def blocks(self, chosen: np.ndarray | None = None) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield runs of rows with their values, for all variables or the chosen."""

@@ -5,9 +5,10 @@ from collections import Counter
 import numpy as np
 
 from adaptive_fs.kinetics.cells import find_cells
+from adaptive_fs.kinetics.frames import systematic
 from adaptive_fs.kinetics.profiles import N_BINS
 from adaptive_fs.seeding.problem import Offer, SeedingProblem
-from adaptive_fs.seeding.ratchet import Push, ratchet, systematic
+from adaptive_fs.seeding.ratchet import Push, ratchet
 
 _MOST_ROWS = 60_000
 # A cell is seen once a walker has settled in it: this far (kT) below every barrier around it.

@@ -5,11 +5,11 @@ import numpy as np
 from adaptive_fs.errors import TooFewData
 from adaptive_fs.kinetics.analysis import NUMERICAL_FAILURES
 from adaptive_fs.kinetics.anchors import DRAWN
+from adaptive_fs.kinetics.frames import systematic
 from adaptive_fs.seeding.combinations import Combinations
 from adaptive_fs.seeding.counts import least_counts
 from adaptive_fs.seeding.frontiers import Frontiers
 from adaptive_fs.seeding.problem import Offer, SeedingProblem
-from adaptive_fs.seeding.ratchet import systematic
 from adaptive_fs.seeding.refining import plan_refinement
 from adaptive_fs.values import Frame, SegmentId
 

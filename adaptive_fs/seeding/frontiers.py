@@ -9,9 +9,10 @@ from collections import Counter
 import numpy as np
 from scipy.special import expit
 
+from adaptive_fs.kinetics.frames import systematic
 from adaptive_fs.kinetics.profiles import N_BINS, Profiles, fit_lines
 from adaptive_fs.seeding.problem import Offer, SeedingProblem
-from adaptive_fs.seeding.ratchet import Push, ratchet, systematic
+from adaptive_fs.seeding.ratchet import Push, ratchet
 
 _OUTER_STEPS = 20
 _CLOSED_GAP = np.radians(15)

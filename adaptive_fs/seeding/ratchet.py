@@ -21,12 +21,6 @@ class Push(NamedTuple):
     reason: str
 
 
-def systematic(odds: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Draw ``count`` indices by their odds, with as little scatter as whole numbers allow."""
-    total = np.cumsum(odds)
-    return np.searchsorted(total, (np.arange(count) + rng.random()) / count * total[-1], "right")
-
-
 def ratchet(problem: SeedingProblem, pushes: list[Push]) -> list[Offer]:
     table, offers = problem.analysis.table, []
     tails = [_outermost(push) for push in pushes]

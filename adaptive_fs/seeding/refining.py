@@ -5,6 +5,7 @@ are the transitions counted. Starts go where that network dissipates most, which
 of barriers. Within such a place they are drawn by equilibrium weight, so that they are anchors.
 """
 
+import os
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from scipy.special import expit
 from adaptive_fs.kinetics.analysis import Analysis
 from adaptive_fs.kinetics.anchors import Anchors, drawn_segments
 from adaptive_fs.kinetics.balance import Balance, fit_balance, to_ends
-from adaptive_fs.seeding.ratchet import systematic
+from adaptive_fs.kinetics.frames import systematic
 
 # Exploring starts are not at equilibrium, but they show the way until drawn ones take over.
 _UNDRAWN_COUNT = 0.1
@@ -23,7 +24,9 @@ _LEAST_DWELL = 6.0
 _ERROR_WITHOUT_BARRIERS = 0.2
 _FLOOR_SHARE, _CLUSTER_SHARE = 0.05, 0.5
 # A frame counts for at most e to this power times as much as one reached from its own level.
-_LONGEST_LEAP = 4.0
+# On a top, where a few such frames would father all later starts, the limit is tighter.
+_LONGEST_LEAP, _LONGEST_LEAP_TO_TOP = 4.0, float(os.environ.get("LEAP", 2))
+_TOP_SHARE, _TOP_BINS, _HIGH_BARRIER = float(os.environ.get("TOP", 0.5)), 1.5, 5.0
 
 
 class Refinement(NamedTuple):
@@ -43,11 +46,13 @@ def plan_refinement(
         groups = analysis.space.clusters
     potentials, variances = balance.contrasts(groups, with_whole=True)
     matters = _relevance(analysis, balance, groups, highest)
-    error = float(np.sqrt((matters * variances.clip(0, 9)).max()))
+    # The likelihood counts all the pairs of an anchor as independent, and about a quarter are.
+    kinship = max(1, len(balance.anchors.lags) / 4)
+    error = float(np.sqrt((matters * (kinship * variances).clip(0, 9)).max()))
     if len(analysis.cells.keys) == 1:
         # With no barrier known, nothing is waiting to be connected.
         error = min(error, _ERROR_WITHOUT_BARRIERS)
-    mass = _arrival_weights(analysis, balance)
+    mass = _arrival_weights(analysis, balance, _LONGEST_LEAP)
     if not mass.any():
         return Refinement(np.zeros(0, int), error)
 
@@ -69,6 +74,8 @@ def plan_refinement(
         progress = ((end - potential) / max(variances[target], 1e-300)).clip(0, 1)
         rungs = (progress * _RUNGS + rng.uniform(0.25, 0.75)).astype(int)
         chances += share * _share_out(analysis, value, mass, rungs)
+    if analysis.anchors.cooling and (tops := _on_tops(analysis, balance)).any():
+        chances = (1 - _TOP_SHARE) * chances / chances.sum() + _TOP_SHARE * tops / tops.sum()
     return Refinement(rng.permutation(order[systematic(chances[order], count, rng)]), error)
 
 
@@ -95,7 +102,7 @@ def _relevance(
     return lasting * expit(np.log(populations / home) + highest)
 
 
-def _arrival_weights(analysis: Analysis, balance: Balance) -> np.ndarray:
+def _arrival_weights(analysis: Analysis, balance: Balance, leap: float) -> np.ndarray:
     """Return each candidate's equilibrium weight as the end of a path from an anchor, 1 / b.
 
     Frames that were reached from below count most, and they are the ones at equilibrium in the
@@ -106,10 +113,24 @@ def _arrival_weights(analysis: Analysis, balance: Balance) -> np.ndarray:
     mass = np.zeros(table.n_rows)
     for lag in range(1, anchors.horizon + 1):
         later = anchors.rows + lag
-        mass[later] += counts / np.maximum(
-            density[anchors.rows], density[later] / np.exp(_LONGEST_LEAP)
-        )
+        mass[later] += counts / np.maximum(density[anchors.rows], density[later] / np.exp(leap))
     return mass * table.can_start
+
+
+def _on_tops(analysis: Analysis, balance: Balance) -> np.ndarray:
+    """Spread chances about the top of each high barrier, and along it by mass."""
+    mass = _arrival_weights(analysis, balance, _LONGEST_LEAP_TO_TOP)
+    cells, chances = analysis.cells, np.zeros(len(mass))
+    for place, tops, energy, floors in zip(
+        cells.places.T, cells.tops, cells.energies, cells.floors, strict=True
+    ):
+        slices = (2 * (place + 1)).astype(int)
+        within = mass / np.bincount(slices, mass).clip(1e-300)[slices]
+        for number, top in enumerate(tops):
+            height = energy[top] - floors[number : number + 2].max()
+            if height > _HIGH_BARRIER:
+                chances += height * within * np.exp(-(((place - top) / _TOP_BINS) ** 2) / 2)
+    return chances
 
 
 def _share_out(
