@@ -102,7 +102,7 @@ class LazySequence(Sequence[Item]):
 
 
 class Twist(NamedTuple):
-    """Frames to turn ``there`` by ``turns``, an angle (rad) for each torsion, and others ``back``."""
+    """Frames to turn ``there`` by ``turns``, which is in radians, and frames to turn ``back``."""
 
     there: Sequence[Frame]
     back: Sequence[Frame]

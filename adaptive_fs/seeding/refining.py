@@ -3,9 +3,9 @@
 The error of a free-energy difference behaves like the resistance of a network whose conductances
 are the transitions counted. Starts go where that network dissipates most, which is on the slopes
 of barriers. Within such a place they are drawn by equilibrium weight, so that they are anchors.
+Where walkers keep their momentum, half go to the tops of high barriers, which decide the rates.
 """
 
-import os
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,8 +25,8 @@ _ERROR_WITHOUT_BARRIERS = 0.2
 _FLOOR_SHARE, _CLUSTER_SHARE = 0.05, 0.5
 # A frame counts for at most e to this power times as much as one reached from its own level.
 # On a top, where a few such frames would father all later starts, the limit is tighter.
-_LONGEST_LEAP, _LONGEST_LEAP_TO_TOP = 4.0, float(os.environ.get("LEAP", 2))
-_TOP_SHARE, _TOP_BINS, _HIGH_BARRIER = float(os.environ.get("TOP", 0.5)), 1.5, 5.0
+_LONGEST_LEAP, _LONGEST_LEAP_TO_TOP = 4.0, 2.0
+_TOP_SHARE, _TOP_BINS, _HIGH_BARRIER = 0.5, 1.5, 5.0
 
 
 class Refinement(NamedTuple):
