@@ -33,27 +33,48 @@ class AdaptivePy:
     """
 
     def __init__(self, name):
-        from adaptivepy.policies import knn_as, least_counts
-
-        self.policy = {
-            "knn_as": knn_as.KnnAsPolicy,
-            "least_counts": least_counts.LeastCountsPolicy,
-        }[name]
+        self.name, self.weights = name, None
 
     def choose(self, problem):
+        from adaptivepy.policies import get_policy
+
         points = np.concatenate(problem.history.arrays)
         points = (points - points.mean(axis=0)) / points.std(axis=0)
         labels = cluster(points, max(100, 2 * problem.n_starts), problem.rng)
         members = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
-        centres = [points[rows].mean(axis=0) for rows in members]
+        centres = np.array([points[rows].mean(axis=0) for rows in members])
         stats = {
             c: {"population": len(rows), "frames": [SimpleNamespace(features=centres[c])]}
             for c, rows in enumerate(members)
         }
+        if self.name == "ma_reap":
+            chosen = self._reap(problem, points, members, centres, stats)
+        else:
+            options = {"random_state": problem.rng.integers(2**31)} if self.name == "random" else {}
+            chosen = get_policy(self.name, **options).select_clusters(stats, problem.n_starts)
         return [
             members[c][np.square(points[members[c]] - centres[c]).sum(axis=1).argmin()]
-            for c in self.policy().select_clusters(stats, problem.n_starts)
+            for c in chosen
         ]
+
+    def _reap(self, problem, points, members, centres, stats):
+        """Two agents share the segments, and pick the best third of the least visited clusters."""
+        from adaptivepy.policies.ma_reap import MaReapPolicy
+
+        agents = problem.analysis.table.segment_of % 2
+        for c, rows in enumerate(members):
+            # It needs only each agent's share of a cluster, and the features' means and spreads.
+            sample = rows[:: len(points) // 10_000 + 1]
+            stats[c]["frames"] = [
+                SimpleNamespace(features=points[row], traj_id=agents[row]) for row in sample
+            ]
+        count = problem.n_starts // 4
+        policy = MaReapPolicy(
+            {"a": ["0"], "b": ["1"]}, ["0", "1"], centres, 3 * count, self.weights
+        )
+        chosen = policy.select_clusters(stats, count)
+        self.weights = np.array(list(policy.last_weights.values()))
+        return chosen
 
 
 def build(policy, system, random_seed):

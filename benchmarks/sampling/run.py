@@ -4,7 +4,8 @@
     python benchmarks/sampling/run.py ala2.pdb least-counts --epochs 32 --discover --out r.jsonl
 
 The system is "barriers", "entropic", or the PDB file of a capped peptide. The policy is a seeder's
-name, "selection-off", "adaptivepy-knn_as" or "adaptivepy-least_counts". tables.py reads the file.
+name, "selection-off", or "adaptivepy-" and one of knn_as, least_counts, ma_reap and random.
+tables.py reads the file.
 """
 
 import argparse
