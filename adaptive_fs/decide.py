@@ -22,7 +22,7 @@ from adaptive_fs.selection.problem import SelectionProblem
 from adaptive_fs.values import EnergyOracle, History, Start, State
 
 _SELECTION_DIM = 5
-_REPLICATES = 32
+_SUMMARY_EFFORT = 0.25
 # The summary's estimates are renewed once the data have grown by this share.
 _RENEWAL_GROWTH = 0.1
 
@@ -161,7 +161,7 @@ def _findings(analysis: Analysis, stop: StopSettings, earlier: dict[str, Any]) -
     # The same data, analysed again, are no further evidence of convergence.
     if n_rows == then or (stop.converged is None and has_grown_little):
         return earlier
-    estimates = Estimates(analysis, _REPLICATES)
+    estimates = Estimates(analysis, _SUMMARY_EFFORT)
     same_states = len(estimates.states) <= earlier.get("n_states", 0)
     errors = earlier.get("free_energy_errors", []) if same_states else []
     # With one state there is no free-energy difference, and so nothing that has converged.

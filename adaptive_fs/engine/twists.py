@@ -18,7 +18,7 @@ from adaptive_fs.values import Frame, Twist
 MOST_ATOMS = 150
 """In a larger molecule nearly every twist ends in a clash."""
 
-_MOST_TWISTS, _ATOMS_AT_FULL_EFFORT = 24_000, 45
+_MOST_TWISTS, _ATOMS_AT_FULL_EFFORT = 100_000, 45
 # Other forces may depend on more than the positions, or hold code that loading would run.
 _PLAIN_FORCES = (
     *("Harmonic", "Periodic", "RB", "CMAP", "Nonbonded", "GBSAOBC"),

@@ -20,7 +20,6 @@ from adaptive_fs.kinetics.settings import ModelSettings
 from adaptive_fs.kinetics.support import Interval, Stays
 from adaptive_fs.values import Frame, History
 
-_REPLICATES = 120
 _MOST_GROUPS = 200
 _UNKNOWN_TIME = Interval(low=0)
 
@@ -49,7 +48,7 @@ class Estimates:
     ``passage_times[a][b]`` are in ps. ``problem`` says why there is no model, if there is none.
     """
 
-    def __init__(self, analysis: Analysis, n_replicates: int = _REPLICATES) -> None:
+    def __init__(self, analysis: Analysis, effort: float = 1.0) -> None:
         self._analysis, self._table = analysis, analysis.table
         self._model: Model | None = None
         self.problem: str | None = None
@@ -60,7 +59,7 @@ class Estimates:
         try:
             if not self._table.n_rows:
                 raise TooFewData("there are no frames")
-            model = Model(analysis, n_replicates)
+            model = Model(analysis, effort)
             self._trusted = model.trusted()
         except (TooFewData, *NUMERICAL_FAILURES) as error:
             self.problem = str(error)

@@ -23,6 +23,7 @@ from adaptive_fs.kinetics.support import Interval, judge
 from adaptive_fs.kinetics.ties import tie
 from adaptive_fs.kinetics.twists import measure_twists
 
+_REPLICATES = 120
 _MOST_STATES = 10
 # A process must outlast this many of the shortest lags to make a state, or to be timed at all.
 _STATE_STEPS, _RESOLVED_STEPS = 8.0, 3.0
@@ -43,17 +44,20 @@ class View(NamedTuple):
 
 
 class Model:
-    """Raises TooFewData if no part of the data is connected."""
+    """Raises TooFewData if no part of the data is connected.
 
-    def __init__(self, analysis: Analysis, n_replicates: int) -> None:
+    An ``effort`` below 1 makes fewer replicates and twists, for a quicker and rougher answer.
+    """
+
+    def __init__(self, analysis: Analysis, effort: float) -> None:
         self.analysis = analysis
         anchors, settings = analysis.anchors, analysis.settings
         clusters, cells = analysis.space.clusters, analysis.space.cells.labels
 
         free = fit_connected(analysis.basis, anchors, clusters, cells)
         rng = analysis.rng("replicates")
-        self._resampling = resample(analysis.table, anchors, n_replicates, rng)
-        self.twists = measure_twists(analysis, free, self._resampling.blocks)
+        self._resampling = resample(analysis.table, anchors, round(effort * _REPLICATES), rng)
+        self.twists = measure_twists(analysis, free, self._resampling.blocks, effort)
         self.balance = self._tied(free)
         self.refined = bool(drawn_segments(analysis.table).mean() > 0.5)
         self._doubt = _ROUGH_DOUBT * rough_share(analysis.table, self.balance.anchors)

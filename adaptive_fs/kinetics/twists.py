@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.sparse import coo_array
 from scipy.special import expit
 
 from adaptive_fs.kinetics.analysis import Analysis
@@ -26,8 +27,8 @@ from adaptive_fs.kinetics.ties import Ties
 from adaptive_fs.values import Frame, Twist
 
 _TOP_BINS = 1.0
-_MOST_SITES, _MOST_LINKS = 400, 40
-_LEAST_FRAMES, _MOST_FRAMES = 200, 3_000
+_MOST_SITES, _MOST_LINKS = 400, 60
+_LEAST_FRAMES, _MOST_FRAMES = 500, 3_000
 # A link that dynamics know this well (kT) is not worth the energies.
 _KNOWN = 0.1
 # Each way, the frames that carry a link must come from this many unrelated blocks, in effect.
@@ -71,8 +72,13 @@ class Twists:
         return Ties(self.sites, np.array(self.links), np.array(values))
 
 
-def measure_twists(analysis: Analysis, balance: Balance, blocks: np.ndarray) -> Twists | None:
-    """Return the links that twists can weigh, if any. ``blocks`` labels related rows."""
+def measure_twists(
+    analysis: Analysis, balance: Balance, blocks: np.ndarray, effort: float
+) -> Twists | None:
+    """Return the links that twists can weigh, if any, with a share ``effort`` of the budget.
+
+    ``blocks`` labels related rows.
+    """
     table, variables = analysis.table, analysis.variables
     twister = table.history.twister
     if twister is None:
@@ -81,8 +87,8 @@ def measure_twists(analysis: Analysis, balance: Balance, blocks: np.ndarray) -> 
     cells = find_cells(variables, analysis.profiles, turnable)
     keys, sites = np.unique(_site_keys(cells), return_inverse=True)
     digits = keys[:, None] // _strides(cells) % [2 * len(tops) + 1 for tops in cells.tops]
-    budget = min(twister.budget, table.n_rows)
-    links = _doubtful_links(digits, sites, balance)[: budget // (2 * _LEAST_FRAMES)]
+    budget = int(effort * min(twister.budget, 2 * table.n_rows))
+    links = _doubtful_links(digits, sites, balance, blocks)[: budget // (2 * _LEAST_FRAMES)]
     if not links:
         return None
 
@@ -140,7 +146,7 @@ def _strides(cells: Cells) -> np.ndarray:
 
 
 def _doubtful_links(
-    digits: np.ndarray, sites: np.ndarray, balance: Balance
+    digits: np.ndarray, sites: np.ndarray, balance: Balance, blocks: np.ndarray
 ) -> list[tuple[int, int]]:
     """Link each basin to its neighbours and its tops. Those that matter most come first.
 
@@ -149,7 +155,9 @@ def _doubtful_links(
     if not 1 < len(digits) <= _MOST_SITES:
         return []
     populations = np.bincount(sites, balance.weights)
-    weighed = np.bincount(sites[balance.anchors.rows], minlength=len(digits)) >= _LEAST_OVERLAP
+    families = coo_array((balance.weights, (sites, blocks))).tocsr()
+    weighed = populations**2 > _LEAST_OVERLAP * families.power(2).sum(axis=1)
+    weighed &= np.bincount(sites[balance.anchors.rows], minlength=len(digits)) > 0
     is_basin = ~(digits % 2).any(axis=1)
     potentials, _ = balance.contrasts(sites)
     # Distances between these columns are standard deviations of the sites' contrasts.
@@ -196,9 +204,9 @@ def _overlaps(there: Crossing, back: Crossing, blocks: np.ndarray) -> bool:
     if max(there.work.min(), back.work.min()) > 100:
         return False
     point = _balance_point(there, back)
-    for (rows, work, size), sign in ((there, 1), (back, -1)):
+    for (rows, work, _), sign in ((there, 1), (back, -1)):
         accepted = expit(sign * point - work)
         carriers = _effective_count(np.bincount(blocks[rows], accepted))
-        if min(carriers, 2 * size * accepted.mean()) < _LEAST_OVERLAP:
+        if min(carriers, 2 * accepted.sum()) < _LEAST_OVERLAP:
             return False
     return True
