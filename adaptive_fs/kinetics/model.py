@@ -21,7 +21,7 @@ from adaptive_fs.kinetics.spectrum import (
 from adaptive_fs.kinetics.states import Partition, find_states
 from adaptive_fs.kinetics.support import Interval, judge
 from adaptive_fs.kinetics.ties import tie
-from adaptive_fs.kinetics.twists import measure_twists
+from adaptive_fs.kinetics.twists import Twists, measure_twists
 
 _REPLICATES = 120
 _MOST_STATES = 10
@@ -57,7 +57,10 @@ class Model:
         free = fit_connected(analysis.basis, anchors, clusters, cells)
         rng = analysis.rng("replicates")
         self._resampling = resample(analysis.table, anchors, round(effort * _REPLICATES), rng)
-        self.twists = measure_twists(analysis, free, self._resampling.blocks, effort)
+        self.twists: Twists | None = None
+        self.is_timed = True
+        if analysis.table.history.twister and settings.twists is not False:
+            free = self._join_by_twists(free, effort)
         self.balance = self._tied(free)
         self.refined = bool(drawn_segments(analysis.table).mean() > 0.5)
         self._doubt = _ROUGH_DOUBT * rough_share(analysis.table, self.balance.anchors)
@@ -71,6 +74,24 @@ class Model:
         longest = anchors.horizon // anchors.step
         self._ends = np.minimum((rough[:size] / 2).clip(2), longest).astype(int)
         self._is_brisk = rough[:size] < _BRISK * longest
+
+    def _join_by_twists(self, connected: Balance, effort: float) -> Balance:
+        """Measure the twists, and take back any basin that they weigh though dynamics cannot.
+
+        Nothing then tells how fast that basin is reached, so the model gives no times.
+        """
+        analysis, anchors, blocks = self.analysis, self.analysis.anchors, self._resampling.blocks
+        cells, kept = analysis.space.cells.labels, connected.anchors.rows
+        is_lost = ~np.isin(cells[anchors.rows], cells[kept])
+        if is_lost.any():
+            twists = measure_twists(analysis, fit_balance(analysis.basis, anchors), blocks, effort)
+            if twists and (is_lost := is_lost & twists.linked_to(kept)[anchors.rows]).any():
+                self.twists, self.is_timed = twists, False
+                return fit_balance(
+                    analysis.basis, anchors.where(is_lost | np.isin(anchors.rows, kept))
+                )
+        self.twists = measure_twists(analysis, connected, blocks, effort)
+        return connected
 
     def _tied(self, balance: Balance, emphasis: np.ndarray | None = None) -> Balance:
         if self.twists is None:

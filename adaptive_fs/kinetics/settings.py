@@ -17,6 +17,11 @@ class ModelSettings(Options):
         None, ge=1, le=50, description="Number of timescales that are scored and reported."
     )
     n_states: int | None = Field(None, ge=1, le=50, description="Number of metastable states.")
+    twists: bool | None = Field(
+        None,
+        description="False keeps force-field energies out of the estimates. By default they help "
+        "to weigh the torsional states of a small molecule without explicit solvent.",
+    )
 
     def lag_frames(self, frame_interval: float) -> int | None:
         """Return the lag as the nearest whole number of frames, at least one, if it is set."""

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 from adaptive_fs.kinetics.analysis import Analysis
@@ -58,6 +59,13 @@ class Twists:
     links: list[tuple[int, int]]
     crossings: list[tuple[Crossing, Crossing]]
 
+    def linked_to(self, rows: np.ndarray) -> np.ndarray:
+        """Return a mask of the rows that links join to the site that holds most of ``rows``."""
+        size = len(self.is_top)
+        graph = coo_array((np.ones(len(self.links)), np.transpose(self.links)), (size, size))
+        sets = connected_components(graph, directed=False)[1][self.sites]
+        return sets == np.bincount(sets[rows]).argmax()
+
     def ties(self, resampling: Resampling, emphasis: np.ndarray) -> Ties:
         """Return each link's ln(P(B) / P(A)), with the rows counted by their ``emphasis``."""
         values = []
@@ -81,8 +89,7 @@ def measure_twists(
     """
     table, variables = analysis.table, analysis.variables
     twister = table.history.twister
-    if twister is None:
-        return None
+    assert twister
     turnable = np.isin(variables.names, twister.torsions) & variables.is_angle
     cells = find_cells(variables, analysis.profiles, turnable)
     keys, sites = np.unique(_site_keys(cells), return_inverse=True)
