@@ -1,11 +1,13 @@
 """The steps from features to anchors, each taken when first needed and shared by all who ask."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from adaptive_fs.errors import TooFewData
 from adaptive_fs.kinetics.anchors import Anchors, choose_anchors
 from adaptive_fs.kinetics.basis import Basis, build_basis
 from adaptive_fs.kinetics.cells import Cells, divide, find_cells
@@ -13,13 +15,13 @@ from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.lineage import lineage_weights
 from adaptive_fs.kinetics.profiles import Profiles, fit_lines, measure_profiles
 from adaptive_fs.kinetics.settings import ModelSettings
-from adaptive_fs.kinetics.space import Space, build_space
+from adaptive_fs.kinetics.space import Space, build_space, slow_coordinates, tica_lag
 from adaptive_fs.kinetics.variables import Variables
 from adaptive_fs.values import BOLTZMANN
 
 NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError)
 _SLOPE_HEIGHT = 3.0
-_MOST_AXES, _MOST_CORRECTED = 8, 3
+_MOST_AXES, _MOST_CORRECTED, _MOST_COLLECTIVE = 8, 3, 4
 
 
 class Analysis:
@@ -42,8 +44,18 @@ class Analysis:
         return np.random.default_rng([self._random_seed, *purpose.encode()])
 
     @cached_property
+    def selected_coordinates(self) -> np.ndarray:
+        """(rows, dim): TICA of the selected features."""
+        lag, rng = tica_lag(self.table, self.settings), self.rng("coordinates")
+        return slow_coordinates(self.table, self.selected, lag, self.settings.dim, rng)[0]
+
+    @cached_property
     def variables(self) -> Variables:
-        return Variables(self.table)
+        collective = np.zeros((self.table.n_rows, 0), np.float32)
+        if len(self.selected) > 1:
+            with suppress(TooFewData, *NUMERICAL_FAILURES):
+                collective = self.selected_coordinates[:, :_MOST_COLLECTIVE]
+        return Variables(self.table, collective)
 
     @cached_property
     def profiles(self) -> Profiles:
@@ -58,13 +70,15 @@ class Analysis:
         """The model's coordinates, from the switches and the anharmonic selected features.
 
         A slow harmonic feature holds no states, yet TICA would mix it with those that do. A
-        switch that the selector passed over would hide a state.
+        switch that the selector passed over would hide a state. A collective switch needs
+        every selected feature, however harmonic each looks alone.
         """
         columns = self.selected
         if len(self.cells.switches):
-            anharmonic = self.variables.columns(np.flatnonzero(self.profiles.anharmonic))
-            switches = self.variables.columns(self.cells.switches)
-            columns = np.union1d(np.intersect1d(columns, anharmonic), switches)
+            if not self.variables.is_collective[self.cells.switches].any():
+                anharmonic = self.variables.columns(np.flatnonzero(self.profiles.anharmonic))
+                columns = np.intersect1d(columns, anharmonic)
+            columns = np.union1d(columns, self.variables.columns(self.cells.switches))
         return build_space(self.table, columns, self.cells, self.settings, self.rng("space"))
 
     @cached_property
@@ -98,8 +112,9 @@ class Analysis:
     def slowest_omitted(self) -> float:
         """The longest relaxation time, in frames, of a harmonic variable that the model omits."""
         profiles, sources = self.profiles, self.variables.sources
-        slopes = fit_lines(profiles.position, profiles.drift, profiles.count)[1]
-        omitted = ~np.isin(sources, self.space.columns).any(axis=1) & ~profiles.anharmonic
+        slopes = fit_lines(profiles.position, profiles.drift, profiles.count)[1][: len(sources)]
+        omitted = ~np.isin(sources, self.space.columns).any(axis=1)
+        omitted &= ~profiles.anharmonic[: len(sources)]
         return float((-1 / slopes[omitted & (slopes < 0)]).max(initial=0))
 
     @cached_property

@@ -21,7 +21,9 @@ DRAWN = "equilibrium"
 # The heat of a descent takes this long (ps) to leave, at the customary friction of 1/ps.
 _COOLING_TIME = 3.0
 _NO_MEMORY, _LITTLE_MEMORY = 0.04, 0.1
-_MOST_TESTED = 10_000
+# Fast noise in the features flattens slopes, by twice its correlation over the lag in frames.
+_BLUR_PER_FRAME = 0.01
+_MOST_TESTED = 40_000
 _MOST_ANCHORS = 150_000
 _MOST_PAIRS = 400_000
 _ENOUGH_DRAWN = 400
@@ -90,9 +92,10 @@ def choose_anchors(
     given = settings.lag_frames(interval)
     if (given or 1) > span:
         raise TooFewData(f"the segments are shorter than the lag of {(given or 1) * interval:g} ps")
-    memory, markovian = _measure_memory(table, space, basis, rng)
+    memory, markovian, blur = _measure_memory(table, space, basis, rng)
     memory = given or memory
-    horizon = max(min(max(4 * memory, 5), span // 2), given or 1)
+    sharp = given or max(1, min(round(blur / _BLUR_PER_FRAME), span // 6, 5))
+    horizon = max(min(max(4 * memory, 5, 2 * sharp), span // 2), sharp)
     cooling = int(np.ceil(_COOLING_TIME / interval - 1e-6)) if interval < _COOLING_TIME else 0
     cooling = 0 if markovian else max(min(memory, span - horizon), cooling)
     drawn = drawn_segments(table)
@@ -107,18 +110,22 @@ def choose_anchors(
     chosen = settled & (waited % step == 0) if step > 1 else settled
     chosen[table.offsets[:-1][drawn & (table.lengths > horizon)]] = True
     rows = np.flatnonzero(chosen)
-    lags = step * ladder(1 if markovian else horizon // step)
-    if not markovian and len(rows) * (horizon // step) <= _MOST_PAIRS:
+    lags = step * ladder(horizon // step)
+    if markovian:
+        step = max(step, sharp)
+        lags = np.array([step])
+    elif len(rows) * (horizon // step) <= _MOST_PAIRS:
         lags = np.arange(step, horizon + 1, step)
     return Anchors(rows, np.ones(len(rows)), lags, horizon // step * step, memory, cooling)
 
 
 def _measure_memory(
     table: FrameTable, space: Space, basis: Basis, rng: np.random.Generator
-) -> tuple[int, bool]:
+) -> tuple[int, bool, float]:
     """Return the shortest lag at which, given the present, the past hardly predicts the future.
 
-    Also say whether no memory at all shows between successive frames.
+    Also say whether no memory at all shows between successive frames, and return what little
+    surely does show then: the *blur* of fast noise.
     """
     lag = 1
     for lag in ladder(min(table.span // 4, 200)).tolist():
@@ -130,7 +137,10 @@ def _measure_memory(
         present, gram = basis.matrix[now], basis.gram(now, np.ones(len(now)))
         ends = ends - present @ np.linalg.solve(gram + 0.01 * basis.stiffness, present.T @ ends)
         past, future = np.hsplit(ends / ends.std(axis=0).clip(1e-12), 2)
-        correlation = np.abs((past * future).mean(axis=0)).max() - 2 / np.sqrt(len(now))
+        products, error = (past * future).mean(axis=0), 1 / np.sqrt(len(now))
+        correlation = np.abs(products).max() - 2 * error
         if correlation < _LITTLE_MEMORY:
-            return lag, lag == 1 and correlation < _NO_MEMORY
-    return lag, False
+            markovian = lag == 1 and correlation < _NO_MEMORY
+            is_blurred = markovian and products.max() > 3.5 * error
+            return lag, markovian, float(products.max()) if is_blurred else 0.0
+    return lag, False, 0.0

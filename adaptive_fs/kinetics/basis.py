@@ -1,7 +1,7 @@
-"""Functions of the slow coordinates: constants for cells and clusters, and a line on each axis.
+"""Functions of the slow coordinates: constants for cells and patches, and a line on each axis.
 
-The lines are bent at knots, and follow slopes of several kT within one cluster.
-The constants of clusters are held near 0, since they only mend what the rest miss.
+The lines are bent at knots, and follow slopes of several kT within one patch. A patch is held near
+those that it overlaps, and not near 0, so that a state of many patches can find its own level.
 """
 
 from dataclasses import dataclass
@@ -13,21 +13,23 @@ from scipy.linalg import block_diag
 from scipy.sparse import csr_array
 
 from adaptive_fs.kinetics.cells import Cells
+from adaptive_fs.kinetics.patches import roughness
 from adaptive_fs.kinetics.space import Space
 
 _MOST_KNOTS, _KNOTS_IN_ALL = 24, 120
-_CLUSTER_STIFFNESS, _FREE_STIFFNESS = 2.0, 0.05
+_PATCH_STIFFNESS, _LEVEL_STIFFNESS, _FREE_STIFFNESS = 1.5, 0.005, 0.05
 _SLOPE_STIFFNESS, _BEND_STIFFNESS = 0.005, 1.0
 
 
 @dataclass(frozen=True)
 class Basis:
     """``matrix`` is (rows, functions) and sparse. ``stiffness`` is a weak Gaussian prior's
-    precision on the coefficients, which keeps those that no data touch finite."""
+    precision on the coefficients, which keeps those that no data touch finite. The functions of
+    the ``n_cells`` cells come first."""
 
     matrix: csr_array
     stiffness: np.ndarray
-    n_constants: int
+    n_cells: int
 
     def _entries(self) -> tuple[np.ndarray, np.ndarray]:
         n_rows = self.matrix.shape[0]
@@ -45,11 +47,12 @@ class Basis:
 def build_basis(axes: np.ndarray, space: Space, groups: np.ndarray | None = None) -> Basis:
     """``axes`` is (rows, dim). ``groups`` labels the rows from 0, and gives each a constant too."""
     terms = [_blend_cells(space.cells)]
-    if space.clusters.max() > space.cells.labels.max():
-        terms.append(_constants(space.clusters, _CLUSTER_STIFFNESS))
+    if patches := space.patches:
+        stiffness = _PATCH_STIFFNESS * roughness(patches.overlap)
+        stiffness += _LEVEL_STIFFNESS * np.eye(len(stiffness))
+        terms.append(_Term(list(patches.numbers.T), list(patches.share.T), stiffness))
     if groups is not None:
         terms.append(_constants(groups, _FREE_STIFFNESS))
-    n_constants = sum(len(term.stiffness) for term in terms)
     n_knots = int(
         np.clip(min(_KNOTS_IN_ALL // axes.shape[1], np.sqrt(len(axes)) / 4), 3, _MOST_KNOTS)
     )
@@ -66,7 +69,7 @@ def build_basis(axes: np.ndarray, space: Space, groups: np.ndarray | None = None
     value = np.column_stack([column for term in terms for column in term.value])
     pointers = np.arange(0, index.size + 1, index.shape[1], dtype=np.int32)
     matrix = csr_array((value.ravel(), index.ravel(), pointers), shape=(len(axes), starts[-1]))
-    return Basis(matrix, block_diag(*(term.stiffness for term in terms)), n_constants)
+    return Basis(matrix, block_diag(*(term.stiffness for term in terms)), len(space.cells.keys))
 
 
 class _Term(NamedTuple):

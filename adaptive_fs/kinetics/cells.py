@@ -113,9 +113,13 @@ class Cells:
 def find_cells(
     variables: Variables, profiles: Profiles, allowed: np.ndarray | None = None
 ) -> Cells:
-    """Take the highest barriers first, and of two variables that show one, prefer an angle."""
+    """Take the highest barriers first, and of two variables that show one, prefer an angle.
+
+    A collective coordinate comes last, and counts only if the switches together cannot predict it.
+    """
     heights = profiles.barriers.max(axis=1) * (True if allowed is None else allowed)
     heights[: variables.n_angles] *= 3
+    heights[variables.is_collective] *= 1e-3
     examined = np.argsort(-heights, kind="stable")[: min(_MOST_EXAMINED, (heights > 0).sum())]
     values = variables.take(examined)
     stride = len(values) // _MOST_COMPARED_FRAMES + 1
@@ -128,6 +132,9 @@ def find_cells(
         sides -= sides.mean(axis=1, keepdims=True)
         sides /= np.linalg.norm(sides, axis=1, keepdims=True).clip(1e-9)
         is_new = np.abs(sides @ known.T).max(axis=1, initial=0) < _SAME_BARRIER
+        if variables.is_collective[variable] and len(known):
+            explained = known.T @ np.linalg.lstsq(known.T, sides.T, rcond=None)[0]
+            is_new = np.linalg.norm(explained, axis=0) < _SAME_BARRIER
         if is_new.any() and len(chosen) < _MOST_SWITCHES and n_keys * (len(top) + 1) < 2**62:
             chosen.append(position)
             n_keys *= len(top) + 1

@@ -65,9 +65,18 @@ class Estimates:
             self.problem = str(error)
             return
         self._model, numbers = model, range(len(model.partition.stays))
+        # An unconnected or contradicted state may hold any part of the whole, and so may one
+        # that was never left and has not been weighed.
+        self._is_open = not all(self._is_bounded(model, a) for a in numbers)
         self.states = [self._state(model, a) for a in numbers]
         self.passage_times = [[self._passage(model, a, b) for b in numbers] for a in numbers]
         self.timescale_intervals = (self._timescales(model) + self.timescale_intervals)[:count]
+
+    def _is_bounded(self, model: Model, a: int) -> bool:
+        if a >= model.partition.n_connected or not self._trusted[a]:
+            return False
+        population = model.judge([view.populations[:, a] for view in model.views])
+        return population.known or model.partition.stays[a].escapes > 0
 
     def _state(self, model: Model, a: int) -> MetastableState:
         views, partition, trusted = model.views, model.partition, self._trusted
@@ -76,11 +85,11 @@ class Estimates:
         if connected:
             populations = [view.populations for view in views]
             energy = self._free_energy(populations, a, 0, trusted[a] and trusted[0])
-            lifetime = model.judge([view.lifetimes[:, a] for view in views], trusted[a]).exp()
+            is_sound = trusted[a] and model.is_timed
+            lifetime = model.judge([view.lifetimes[:, a] for view in views], is_sound).exp()
             population = model.judge([logs[:, a] for logs in populations], trusted[a]).exp()
             population = population._replace(high=min(population.high, 1.0))
-            if len(partition.stays) > len(trusted) or not trusted.all():
-                # An unconnected or contradicted state may hold any part of the whole.
+            if self._is_open:
                 population = Interval(low=0, high=population.high)
         if not lifetime.known:
             lifetime = Interval(low=seen.lifetime().low)
@@ -90,6 +99,8 @@ class Estimates:
 
     def _timescales(self, model: Model) -> list[Interval]:
         views, partition = model.views, model.partition
+        if not model.is_timed:
+            return []
         parts = np.exp(views[0].populations[0])[:, None] * partition.vectors**2
         slow = max(partition.n_connected - 1, 1)
         processes = parts[:, :slow].argmax(axis=1)
@@ -123,7 +134,7 @@ class Estimates:
         if a == b:
             return Interval(0.0, 0.0, 0.0)
         at_least = Interval(low=model.partition.stays[a].lifetime().low)
-        if max(a, b) >= model.partition.n_connected:
+        if max(a, b) >= model.partition.n_connected or not model.is_timed:
             return at_least
         time = model.judge(
             [v.passage[:, a, b] for v in model.views], self._trusted[a] & self._trusted[b]

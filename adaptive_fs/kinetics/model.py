@@ -20,14 +20,14 @@ from adaptive_fs.kinetics.spectrum import (
 )
 from adaptive_fs.kinetics.states import Partition, find_states
 from adaptive_fs.kinetics.support import Interval, judge
-from adaptive_fs.kinetics.ties import tie
+from adaptive_fs.kinetics.ties import Ties, tie
 from adaptive_fs.kinetics.twists import Twists, measure_twists
 
 _REPLICATES = 120
 _MOST_STATES = 10
 # A process must outlast this many of the shortest lags to make a state, or to be timed at all.
 _STATE_STEPS, _RESOLVED_STEPS = 8.0, 3.0
-_EARLY_SHARE = 0.1
+_EARLY_SHARE, _MOST_LOST = 0.1, 0.05
 # A process within this many horizons decays enough in one to be watched directly.
 _BRISK = 5.0
 # Walkers that had no time to cool cross even low barriers up to this much (ln) too fast.
@@ -61,6 +61,7 @@ class Model:
         self.is_timed = True
         if analysis.table.history.twister and settings.twists is not False:
             free = self._join_by_twists(free, effort)
+        self._free = free
         self.balance = self._tied(free)
         self.refined = bool(drawn_segments(analysis.table).mean() > 0.5)
         self._doubt = _ROUGH_DOUBT * rough_share(analysis.table, self.balance.anchors)
@@ -97,7 +98,13 @@ class Model:
         if self.twists is None:
             return balance
         emphasis = np.ones(len(balance.bias)) if emphasis is None else emphasis
-        return tie(balance, self.twists.ties(self._resampling, emphasis))
+        sites, links, values = self.twists.ties(self._resampling, emphasis)
+        # A tie speaks of whole sites, so it cannot hold a fit that has lost part of one.
+        rows, size = self._free.anchors.rows, int(sites.max()) + 1
+        weights = self._free.weights[rows]
+        lost = np.bincount(sites[rows], weights * ~np.isin(rows, balance.anchors.rows), size)
+        holds = (lost <= _MOST_LOST * np.bincount(sites[rows], weights, size))[links].all(axis=1)
+        return tie(balance, Ties(sites, links[holds], values[holds])) if holds.any() else balance
 
     def _find_states(self, functions: np.ndarray, rough: np.ndarray) -> Partition:
         """Cut the spectrum at a gap, unless that would hide a state that was hardly ever left."""
@@ -130,7 +137,10 @@ class Model:
         return frames * analysis.table.history.frame_interval
 
     def _other_fits(self, balance: Balance) -> list[Balance]:
-        """Refit with the earlier half of the data played down, and again without the short lags."""
+        """Refit with the earlier half of the data played down, and without the short lags.
+
+        A fit without the ties may follow.
+        """
         anchors = balance.anchors
         middle = anchors.rows[len(anchors.rows) // 2]
         emphasis = np.where(np.arange(len(balance.bias)) < middle, _EARLY_SHARE, 1.0)
@@ -138,17 +148,22 @@ class Model:
         lag = min(3 * anchors.step, anchors.horizon)
         longer = replace(anchors, lags=np.union1d(anchors.lags[anchors.lags > lag], [lag]))
         refit = partial(fit_balance, balance.basis, guess=balance.coefficients)
-        return [self._tied(refit(later), emphasis), self._tied(refit(longer))]
+        fits = [self._tied(refit(later), emphasis), self._tied(refit(longer))]
+        # Dynamics alone are a fair check on the ties, unless bred starts are most of the evidence.
+        if balance.tension and self.is_timed and self._resampling.caution == 1:
+            fits.append(balance.tension.free)
+        return fits
 
     @cached_property
     def views(self) -> list[View]:
-        later, longer = self._other_fits(self.balance)
+        later, longer, *untied = self._other_fits(self.balance)
         # Reading the decay sooner shows whether it has settled.
         sooner = self._view(self.balance, np.maximum(self._ends // 2, np.minimum(self._ends, 2)))
         return [
             self._view(self.balance, self._ends),
             self._view(later, self._ends),
             sooner._replace(populations=self._populations(longer, self.partition.nearest)),
+            *(self._view(fit, self._ends) for fit in untied),
         ]
 
     def judge(self, views: list[np.ndarray], trusted: bool = True) -> Interval:
@@ -190,8 +205,9 @@ class Model:
         connected = np.bincount(groups[balance.anchors.rows], minlength=size) > 0
         stranded = self.partition.labels >= self.partition.n_connected
         # Weight that an unconnected state may hold could swamp a group that reaches into it.
-        inside = np.bincount(groups, stranded, size)
-        connected &= inside <= 0.05 * np.bincount(groups, minlength=size)
+        connected &= np.bincount(groups, stranded, size) <= 0.05 * np.minimum(
+            np.bincount(groups), stranded.sum()
+        )
         fits = [balance, *self._other_fits(balance)]
         return [self._populations(fit, groups) for fit in fits], connected
 

@@ -10,13 +10,14 @@ from adaptive_fs.features.naming import ligand_distances
 from adaptive_fs.kinetics.cells import Cells
 from adaptive_fs.kinetics.clustering import assign, kmeans
 from adaptive_fs.kinetics.frames import FrameTable, at_most
+from adaptive_fs.kinetics.patches import Patches, soften
 from adaptive_fs.kinetics.settings import ModelSettings
 from adaptive_fs.kinetics.tica import fit_tica
 
 _MOST_PAIRS = 12_000
 _MOST_CLUSTERED = 6_000
 _SEARCHING_COORDINATES, _MOST_COORDINATES = 5, 8
-_SLOW_EIGENVALUE = 0.6
+_SLOW_EIGENVALUE, _LASTING = 0.6, 0.8
 _MOST_CELLS = 300
 _LEAST_FRAMES = 5
 
@@ -27,6 +28,7 @@ class Space:
 
     ``axes`` spans the same space. Each is as like one feature as it can be, which undoes the
     mixing of equally slow processes. ``clusters`` labels the rows, and subdivides the ``cells``.
+    ``patches`` are the same k-means clusters made soft, if there are several.
     """
 
     columns: np.ndarray
@@ -34,6 +36,7 @@ class Space:
     axes: np.ndarray
     cells: Cells
     clusters: np.ndarray
+    patches: Patches | None
 
 
 def tica_lag(table: FrameTable, settings: ModelSettings) -> int:
@@ -59,15 +62,30 @@ def slow_coordinates(
         raise TooFewData(f"fewer than 10 pairs of frames are {lag} frames apart")
     sample = table.read(np.concatenate([first, first + lag]))[:, columns]
     tica = fit_tica([sample], len(first), dim or _MOST_COORDINATES)
-    dim = dim or max(fewest, int((tica.eigenvalues > _SLOW_EIGENVALUE).sum()))
-    coordinates = np.concatenate(
-        [tica.transform(block[:, columns])[:, :dim] for _, block in table.blocks()]
-    )
+    coordinates = np.concatenate([tica.transform(block[:, columns]) for _, block in table.blocks()])
+    dim = dim or max(fewest, _count_slow(table, coordinates, first, lag))
+    coordinates = np.ascontiguousarray(coordinates[:, :dim])
     white = coordinates / coordinates[first].std(axis=0).clip(1e-12)
     sample = sample[: len(first)] - sample.mean(axis=0)
     likeness = white[first].T @ (sample / sample.std(axis=0).clip(1e-12)) / len(first)
     likest = qr(likeness, mode="r", pivoting=True)[1][: white.shape[1]]
     return coordinates, white @ likeness[:, likest]
+
+
+def _count_slow(table: FrameTable, coordinates: np.ndarray, rows: np.ndarray, lag: int) -> int:
+    """Count up to the last coordinate that stays correlated, or that fast noise only blurs."""
+    rows = rows[table.remaining[rows] >= 2 * lag]
+    if len(rows) < 10:
+        return 0
+    now = coordinates[rows].astype(float)
+    once, twice = (
+        1
+        - np.mean((coordinates[rows + t] - now) ** 2, axis=0)
+        / (2 * coordinates.var(axis=0)).clip(1e-30)
+        for t in (lag, 2 * lag)
+    )
+    is_blurred = (twice > _LASTING * once) & (twice > 0.05 + 4 / np.sqrt(len(rows)))
+    return int(np.flatnonzero((once > _SLOW_EIGENVALUE) | is_blurred).max(initial=-1)) + 1
 
 
 def cluster(points: np.ndarray, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
@@ -94,12 +112,14 @@ def build_space(
     cell = cells.labels
     n_cells, wanted = int(cell.max()) + 1, cluster_count(table, settings)
     count = settings.n_clusters or max(1, min(wanted, 4 * wanted // n_cells))
-    fine = cell * count + cluster(coordinates, count, rng)
+    near = cluster(coordinates, count, rng)
+    fine = cell * count + near
     sizes = np.bincount(fine, minlength=n_cells * count)
-    # A sliver joins the largest cluster of its cell.
-    largest = sizes.reshape(n_cells, count).argmax(axis=1) + count * np.arange(n_cells)
-    fine = np.where(sizes[fine] < _LEAST_FRAMES, largest[cell], fine)
-    return Space(columns, coordinates, axes, cells, _close_gaps(fine))
+    # A sliver is noise across a cell's edge, and joins the rest of its k-means cluster.
+    largest = sizes.reshape(n_cells, count).argmax(axis=0) * count + np.arange(count)
+    fine = np.where(sizes[fine] < _LEAST_FRAMES, largest[near], fine)
+    patches = soften(coordinates, near) if near.any() else None
+    return Space(columns, coordinates, axes, cells, _close_gaps(fine), patches)
 
 
 def _close_gaps(labels: np.ndarray) -> np.ndarray:

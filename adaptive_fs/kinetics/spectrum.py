@@ -37,11 +37,11 @@ def slow_functions(balance: Balance, count: int) -> tuple[np.ndarray, np.ndarray
     weights = to_ends(first, second, halves, halves, len(balance.bias))
     rows = np.flatnonzero(weights)
     mean, mass = basis.matrix.T @ weights, basis.gram(rows, weights[rows])
-    # Of many clusters, some will have been left rarely by chance. A few imagined steps out of
+    # Of many cells, some will have been left rarely by chance. A few imagined steps out of
     # each keep the eigenfunctions from fitting that.
     touches = basis.matrix.T @ to_ends(first, second, halves**2, halves**2, len(weights))
-    constants = np.arange(basis.n_constants)
-    friction[constants, constants] += _IMAGINED_STEPS * (touches / mean.clip(1e-300))[constants]
+    cells = np.arange(basis.n_cells)
+    friction[cells, cells] += _IMAGINED_STEPS * (touches / mean.clip(1e-300))[cells]
     scale = np.divide(1, np.sqrt(mass.diagonal()), np.zeros_like(mean), where=mass.diagonal() > 0)
     both = np.outer(scale, scale)
     mass = (mass - np.outer(mean, mean)) * both
@@ -55,6 +55,8 @@ def slow_functions(balance: Balance, count: int) -> tuple[np.ndarray, np.ndarray
 
 def count_states(times: np.ndarray, shortest: float) -> int:
     """Cut at the last clear gap among the timescales above ``shortest``, or else the widest."""
+    if len(times) == 1:
+        return 1 + int(times[0] >= shortest)
     gaps = (times[:-1] / times[1:])[times[:-1] >= shortest]
     if not len(gaps):
         return 1

@@ -12,6 +12,7 @@ from adaptive_fs.kinetics.spectrum import memberships
 from adaptive_fs.kinetics.support import Stays, observe_stays
 
 _MOST_UNCONNECTED = 20
+_LASTING_HORIZONS = 10
 # A walker has left a state once its membership falls below this.
 _GONE = 0.4
 
@@ -70,6 +71,8 @@ def find_states(
         gone = (cores >= 0) & (cores != state)
         if state < count:
             gone |= (labels != state) & (members[:, state] < _GONE)
+        # One stray frame is noise, and no escape.
+        gone[:-1] &= gone[1:] | (table.remaining[:-1] == 0)
         stays.append(
             observe_stays(cores == state, gone, fair, table.age, table.history.frame_interval)
         )
@@ -88,7 +91,8 @@ def _islands(analysis: Analysis, anchored: np.ndarray) -> np.ndarray:
     exits = np.bincount(sets[first], sets[first] != sets[second], size)
     dwell = frames / (exits + 1)
     found = np.argsort(-dwell, kind="stable")[:_MOST_UNCONNECTED]
-    found = found[dwell[found] >= max(table.span / 2, 2)]
+    lasting = min(table.span / 2, _LASTING_HORIZONS * analysis.anchors.horizon)
+    found = found[dwell[found] >= max(lasting, 2)]
     numbers = np.full(size, -1)
     numbers[found] = np.arange(len(found))
     return numbers[sets]

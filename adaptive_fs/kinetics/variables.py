@@ -15,10 +15,12 @@ class Variables:
     """The angles come first. Each runs from 0 to 2π, from where it is least often found.
 
     ``sources`` is (variables, 2): the columns of the sine and cosine, or a plain column twice.
+    Last come the ``collective`` coordinates, (rows, a few), for barriers that no one feature
+    shows. They have no ``sources``.
     """
 
-    def __init__(self, table: FrameTable) -> None:
-        self.table = table
+    def __init__(self, table: FrameTable, collective: np.ndarray) -> None:
+        self.table, self._collective = table, collective
         names = table.history.names
         halves: dict[str, dict[str, int]] = {}
         for column, torsion in enumerate(map(torsion_of, names)):
@@ -28,6 +30,8 @@ class Variables:
         plain = sorted(set(range(len(names))).difference(*angles.values()))
         self.names = [*angles, *(names[column] for column in plain)]
         self.sources = np.array([*angles.values(), *zip(plain, plain, strict=True)])
+        self.names += [f"slow coordinate {k + 1}" for k in range(collective.shape[1])]
+        self.is_collective = np.arange(len(self.names)) >= len(self.sources)
         self.n_angles = len(angles)
         self.is_angle = np.arange(len(self.names)) < self.n_angles
         self.is_ligand = np.isin(np.arange(len(self.names)), ligand_distances(self.names))
@@ -61,12 +65,11 @@ class Variables:
 
     def blocks(self, chosen: np.ndarray | None = None) -> Iterator[tuple[slice, np.ndarray]]:
         """Yield runs of rows with their values, for all variables or the chosen."""
+        wanted = np.arange(len(self.names)) if chosen is None else chosen
+        extra = np.flatnonzero(self.is_collective[wanted])
         for rows, block in self.table.blocks():
-            if chosen is None and not self.n_angles:
-                yield rows, block
-                continue
-            wanted = np.arange(len(self.names)) if chosen is None else chosen
-            values = block.take(self.sources[wanted, 0], axis=1)
+            values = block.take(self.sources[:, 0].take(wanted, mode="clip"), axis=1)
+            values[:, extra] = self._collective[rows, wanted[extra] - len(self.sources)]
             places = np.flatnonzero(wanted < self.n_angles)
             cosines = block.take(self.sources[wanted[places], 1], axis=1)
             turns = (np.arctan2(values[:, places], cosines) - self._cuts[wanted[places]]) / _TURN
@@ -78,5 +81,5 @@ class Variables:
         return np.concatenate([values for _, values in self.blocks(chosen)])
 
     def columns(self, chosen: np.ndarray) -> np.ndarray:
-        """Return the features that the chosen variables are made from."""
-        return np.unique(self.sources[chosen])
+        """Return the features that the chosen variables are made from, but for collective ones."""
+        return np.unique(self.sources[chosen[~self.is_collective[chosen]]])

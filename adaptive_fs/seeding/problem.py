@@ -10,7 +10,7 @@ import numpy as np
 from adaptive_fs.errors import InputError, TooFewData
 from adaptive_fs.kinetics.analysis import NUMERICAL_FAILURES, Analysis
 from adaptive_fs.kinetics.frames import at_most
-from adaptive_fs.kinetics.space import cluster, slow_coordinates, tica_lag
+from adaptive_fs.kinetics.space import cluster
 from adaptive_fs.values import EnergyOracle, Frame, FrameEnergies, LazySequence, State
 
 _MOST_PLAIN_FEATURES = 20
@@ -103,13 +103,12 @@ class SeedingProblem:
     @cached_property
     def frame_coordinates(self) -> np.ndarray:
         """Like ``coordinates``, for every row. Scaled features stand in where TICA fails."""
-        table, settings, columns = self._table, self.analysis.settings, self.analysis.selected
-        rng = self.analysis.rng("coordinates")
         try:
-            return slow_coordinates(table, columns, tica_lag(table, settings), settings.dim, rng)[0]
+            return self.analysis.selected_coordinates
         except (TooFewData, *NUMERICAL_FAILURES) as error:
             self.fall_back(error)
-        columns = at_most(columns, _MOST_PLAIN_FEATURES, rng)
+        table, rng = self._table, self.analysis.rng("coordinates")
+        columns = at_most(self.analysis.selected, _MOST_PLAIN_FEATURES, rng)
         values = np.concatenate([block[:, columns] for _, block in table.blocks()]).astype(float)
         values[~np.isfinite(values)] = 0
         return (values - values.mean(axis=0)) / values.std(axis=0).clip(1e-12)
