@@ -27,6 +27,7 @@ _MOST_TESTED = 40_000
 _MOST_ANCHORS = 150_000
 _MOST_PAIRS = 400_000
 _ENOUGH_DRAWN = 400
+_LONG_SPAN = 40
 
 
 @dataclass(frozen=True)
@@ -110,11 +111,10 @@ def choose_anchors(
     chosen = settled & (waited % step == 0) if step > 1 else settled
     chosen[table.offsets[:-1][drawn & (table.lengths > horizon)]] = True
     rows = np.flatnonzero(chosen)
-    lags = step * ladder(horizon // step)
-    if markovian:
-        step = max(step, sharp)
-        lags = np.array([step])
-    elif len(rows) * (horizon // step) <= _MOST_PAIRS:
+    step = max(step, sharp)
+    # Longer lags dilute frames that flicker into the wrong state, where segments can spare them.
+    lags = step * ladder(1 if markovian and span < _LONG_SPAN else horizon // step)
+    if not markovian and len(rows) * (horizon // step) <= _MOST_PAIRS:
         lags = np.arange(step, horizon + 1, step)
     return Anchors(rows, np.ones(len(rows)), lags, horizon // step * step, memory, cooling)
 
@@ -124,8 +124,8 @@ def _measure_memory(
 ) -> tuple[int, bool, float]:
     """Return the shortest lag at which, given the present, the past hardly predicts the future.
 
-    Also say whether no memory at all shows between successive frames, and return what little
-    surely does show then: the *blur* of fast noise.
+    Also say whether that is one frame, with no sign of momentum, and return what little memory
+    surely shows then: the *blur* of fast noise.
     """
     lag = 1
     for lag in ladder(min(table.span // 4, 200)).tolist():
@@ -140,7 +140,8 @@ def _measure_memory(
         products, error = (past * future).mean(axis=0), 1 / np.sqrt(len(now))
         correlation = np.abs(products).max() - 2 * error
         if correlation < _LITTLE_MEMORY:
-            markovian = lag == 1 and correlation < _NO_MEMORY
+            # Momentum sets past and future on opposite sides of the present. Noise does not.
+            markovian = lag == 1 and -products.min() - 2 * error < _NO_MEMORY
             is_blurred = markovian and products.max() > 3.5 * error
             return lag, markovian, float(products.max()) if is_blurred else 0.0
     return lag, False, 0.0

@@ -172,7 +172,10 @@ class Model:
     def trusted(self) -> np.ndarray:
         """Return whether the observed stays allow each connected state's lifetime."""
         lifetimes, stays = np.exp(self.views[0].lifetimes[0]), self.partition.stays
-        contradicted = [stays[a].contradict(t, self.refined) for a, t in enumerate(lifetimes)]
+        contradicted = [
+            seen.contradict(time, self.refined) or seen.are_untold(launches)
+            for seen, time, launches in zip(stays, lifetimes, self.partition.launches, strict=False)
+        ]
         return ~np.array(contradicted) | (len(lifetimes) == 1)
 
     def _view(self, balance: Balance, ends: np.ndarray) -> View:

@@ -17,7 +17,7 @@ from adaptive_fs.kinetics.tica import fit_tica
 _MOST_PAIRS = 12_000
 _MOST_CLUSTERED = 6_000
 _SEARCHING_COORDINATES, _MOST_COORDINATES = 5, 8
-_SLOW_EIGENVALUE, _LASTING = 0.6, 0.8
+_SLOW_DECAY, _BLURRED_DECAY = 0.6, 0.4
 _MOST_CELLS = 300
 _LEAST_FRAMES = 5
 
@@ -73,7 +73,10 @@ def slow_coordinates(
 
 
 def _count_slow(table: FrameTable, coordinates: np.ndarray, rows: np.ndarray, lag: int) -> int:
-    """Count up to the last coordinate that stays correlated, or that fast noise only blurs."""
+    """Count up to the last coordinate that stays correlated, or that fast noise only blurs.
+
+    Noise lowers the correlation at every lag alike, so it then decays less from one lag to two.
+    """
     rows = rows[table.remaining[rows] >= 2 * lag]
     if len(rows) < 10:
         return 0
@@ -84,8 +87,8 @@ def _count_slow(table: FrameTable, coordinates: np.ndarray, rows: np.ndarray, la
         / (2 * coordinates.var(axis=0)).clip(1e-30)
         for t in (lag, 2 * lag)
     )
-    is_blurred = (twice > _LASTING * once) & (twice > 0.05 + 4 / np.sqrt(len(rows)))
-    return int(np.flatnonzero((once > _SLOW_EIGENVALUE) | is_blurred).max(initial=-1)) + 1
+    is_blurred = (twice > _BLURRED_DECAY * once) & (twice > once**2 + 0.02 + 4 / np.sqrt(len(rows)))
+    return int(np.flatnonzero((once > _SLOW_DECAY) | is_blurred).max(initial=-1)) + 1
 
 
 def cluster(points: np.ndarray, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
@@ -107,6 +110,7 @@ def build_space(
     # linear combinations. Clusters find it only if they have enough dimensions.
     names = [table.history.names[column] for column in columns]
     fewest = 2 if len(cells.switches) and not ligand_distances(names) else _SEARCHING_COORDINATES
+    fewest = max(fewest, min(len(cells.switches), _MOST_COORDINATES))
     coordinates, axes = slow_coordinates(table, columns, lag, settings.dim, rng, fewest)
     cells = cells.coarser(min(_MOST_CELLS, max(4, table.n_rows // 40)))
     cell = cells.labels

@@ -15,6 +15,8 @@ _MOST_UNCONNECTED = 20
 _LASTING_HORIZONS = 10
 # A walker has left a state once its membership falls below this.
 _GONE = 0.4
+# A start is on the way between states if its membership is this near to a half.
+_ON_THE_WAY = 0.35
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Partition:
     """``labels`` gives each row's state. The ``n_connected`` come first, most populated first.
 
     ``nearest`` labels the rows by connected states alone. ``vectors`` holds each eigenfunction's
-    mean in each connected state, and ``examples`` a typical row of every state.
+    mean in each connected state, and ``examples`` a typical row of every state. ``launches`` counts,
+    for each connected state, the segments that started part of the way out of it.
     """
 
     labels: np.ndarray
@@ -31,6 +34,7 @@ class Partition:
     vectors: np.ndarray
     examples: list[int]
     stays: list[Stays]
+    launches: np.ndarray
 
 
 def find_states(
@@ -76,7 +80,9 @@ def find_states(
         stays.append(
             observe_stays(cores == state, gone, fair, table.age, table.history.frame_interval)
         )
-    return Partition(labels, nearest, count, _means(nearest, weights, functions), examples, stays)
+    launches = (np.abs(members[table.offsets[:-1]] - 0.5) < _ON_THE_WAY).sum(axis=0)
+    vectors = _means(nearest, weights, functions)
+    return Partition(labels, nearest, count, vectors, examples, stays, launches)
 
 
 def _islands(analysis: Analysis, anchored: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ WIDEST = math.log(5)
 _Z = 2.1
 # Cores are not quite states, and short segments cut transitions off.
 _SLACK = 3.0
-_FEW = 2
+_FEW, _ENOUGH_LAUNCHES = 2, 20
 
 
 class Interval(NamedTuple):
@@ -95,6 +95,10 @@ class Stays(NamedTuple):
         """
         patience = _SLACK * (self.escapes + 1) if refined else 1
         return self.escapes <= _FEW and self.time > patience * lifetime
+
+    def are_untold(self, launches: int) -> bool:
+        """Whether the way out was neither taken by walkers nor probed by ``launches`` on it."""
+        return self.escapes <= _FEW and launches < _ENOUGH_LAUNCHES
 
     @property
     def allowed(self) -> Interval:

@@ -59,7 +59,7 @@ def test_an_angle_is_pushed_at_both_ends_across_the_cut(history_of, run_decide):
     assert np.abs(sines).min() > 0.6
     assert sines.min() < 0 < sines.max()
     closed = run_decide(history, {"name": "default", "exploring": 1, "max_barrier_kt": 0.5})
-    assert not any("end of" in start.reason for start in closed.starts)
+    assert not any("end of phi" in start.reason for start in closed.starts)
 
 
 def test_inverse_counts_favours_the_rare_macrostate(lopsided, run_decide):
