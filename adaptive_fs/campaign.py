@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -33,6 +34,8 @@ from adaptive_fs.values import Frame, History, LazySequence, SegmentId, Start
 if TYPE_CHECKING:
     import mdtraj as md
     import numpy as np
+
+log = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 
@@ -217,7 +220,15 @@ class Campaign:
         return self._estimate([names[column] for column in columns_named(names, features)])
 
     def weights(self) -> list[np.ndarray]:
-        """Return the frames' equilibrium weights, an array for each segment, with a total of 1."""
+        """Return the frames' equilibrium weights, an array for each segment, with a total of 1.
+
+        They carry no intervals, so a warning is logged while some state's weight is not known.
+        """
+        if not self._estimates.is_weighed:
+            log.warning(
+                "These weights are a guess: not every state's free energy is known yet. "
+                "Campaign.estimates() says which are."
+            )
         return list(self._estimates.weights)
 
     def timescales(self) -> np.ndarray:

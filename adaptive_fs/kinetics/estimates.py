@@ -156,6 +156,16 @@ class Estimates:
             return self._table.split(np.full(self._table.n_rows, 1 / max(self._table.n_rows, 1)))
         return self._table.split(self._model.weights())
 
+    @property
+    def is_weighed(self) -> bool:
+        """Whether there is a model, in which every state's free energy is known."""
+        return bool(self.states) and all(state.free_energy.known for state in self.states)
+
+    @property
+    def n_twists(self) -> int:
+        """The number of twisted frames whose force-field energies helped to weigh the states."""
+        return self._model.twists.count if self._model and self._model.twists else 0
+
     def free_energies(self, labels: Sequence[np.ndarray]) -> dict[Any, Interval]:
         """Return the free energies (kJ/mol) of your own states, above the most populated one.
 

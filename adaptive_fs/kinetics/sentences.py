@@ -71,6 +71,11 @@ def describe(estimates: Estimates) -> list[str]:
     lines.append(f"Slowest timescale of what was found: {time_in_words(slowest)}.")
     if known := [time_in_words(time) for time in others if time.known]:
         lines.append(f"Faster timescales: {', '.join(known)}.")
+    if estimates.n_twists:
+        lines.append(
+            f"The force field's energies of {estimates.n_twists:,} twisted frames helped to weigh "
+            "the states."
+        )
     if binding := estimates.binding:
         lines.append(
             f"Binding: standard free energy {energy_in_words(binding.free_energy)}, "

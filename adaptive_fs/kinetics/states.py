@@ -24,8 +24,8 @@ class Partition:
     """``labels`` gives each row's state. The ``n_connected`` come first, most populated first.
 
     ``nearest`` labels the rows by connected states alone. ``vectors`` holds each eigenfunction's
-    mean in each connected state, and ``examples`` a typical row of every state. ``launches`` counts,
-    for each connected state, the segments that started part of the way out of it.
+    mean in each connected state, and ``examples`` a typical row of every state. ``launches``
+    counts, for each connected state, the segments that started part of the way out of it.
     """
 
     labels: np.ndarray

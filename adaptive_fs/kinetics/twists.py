@@ -59,6 +59,10 @@ class Twists:
     links: list[tuple[int, int]]
     crossings: list[tuple[Crossing, Crossing]]
 
+    @property
+    def count(self) -> int:
+        return sum(int(np.isfinite(way.work).sum()) for ways in self.crossings for way in ways)
+
     def linked_to(self, rows: np.ndarray) -> np.ndarray:
         """Return a mask of the rows that links join to the site that holds most of ``rows``."""
         size = len(self.is_top)

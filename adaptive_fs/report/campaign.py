@@ -51,7 +51,7 @@ class _Report:
         self._plans = campaign.plans()
         self._analyses = [plan for plan in self._plans if plan.summary]
         self._summary = self._analyses[-1].summary if self._analyses else {}
-        self._lengths = [len(weights) for weights in campaign.weights()]
+        self._lengths = [len(weights) for weights in self._estimates.weights]
 
     def page(self) -> Page:
         campaign, status = self._campaign, self._campaign.status()
@@ -105,10 +105,9 @@ class _Report:
         weights = np.concatenate(estimates.weights)
         kt = BOLTZMANN * self._campaign.temperature
         examples = [self._row(state.representative) for state in estimates.states]
-        is_supported = all(state.free_energy.known for state in estimates.states)
         return [
             "A surface has no error bars; the table of states has."
-            if is_supported
+            if estimates.is_weighed
             else "Provisional: some states' free energies are not yet known, so do not read "
             "differences between states off these surfaces.",
             *(surfaces.surface(axes, weights, kt, examples) for axes in (slow, named)),
