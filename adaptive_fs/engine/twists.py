@@ -45,7 +45,7 @@ class TorsionTwister:
         load: Callable[[Sequence[Frame]], np.ndarray],
     ) -> None:
         self._xml, self._topology, self._quartets, self._load = system_xml, topology, quartets, load
-        self.budget = int(_MOST_TWISTS / max(1, topology.n_atoms / _ATOMS_AT_FULL_EFFORT) ** 2)
+        self.budget = int(_MOST_TWISTS / max(1, topology.n_atoms / _ATOMS_AT_FULL_EFFORT) ** 3)
 
     @cached_property
     def _links(self) -> np.ndarray | None:

@@ -85,7 +85,7 @@ class Estimates:
         if connected:
             populations = [view.populations for view in views]
             energy = self._free_energy(populations, a, 0, trusted[a] and trusted[0])
-            is_sound = trusted[a] and model.is_timed
+            is_sound = trusted[a] and model.fit.is_timed
             lifetime = model.judge([view.lifetimes[:, a] for view in views], is_sound).exp()
             population = model.judge([logs[:, a] for logs in populations], trusted[a]).exp()
             population = population._replace(high=min(population.high, 1.0))
@@ -99,7 +99,7 @@ class Estimates:
 
     def _timescales(self, model: Model) -> list[Interval]:
         views, partition = model.views, model.partition
-        if not model.is_timed:
+        if not model.fit.is_timed:
             return []
         parts = np.exp(views[0].populations[0])[:, None] * partition.vectors**2
         slow = max(partition.n_connected - 1, 1)
@@ -134,7 +134,7 @@ class Estimates:
         if a == b:
             return Interval(0.0, 0.0, 0.0)
         at_least = Interval(low=model.partition.stays[a].lifetime().low)
-        if max(a, b) >= model.partition.n_connected or not model.is_timed:
+        if max(a, b) >= model.partition.n_connected or not model.fit.is_timed:
             return at_least
         time = model.judge(
             [v.passage[:, a, b] for v in model.views], self._trusted[a] & self._trusted[b]
@@ -164,7 +164,8 @@ class Estimates:
     @property
     def n_twists(self) -> int:
         """The number of twisted frames whose force-field energies helped to weigh the states."""
-        return self._model.twists.count if self._model and self._model.twists else 0
+        twists = self._model.fit.twists if self._model else None
+        return twists.count if twists else 0
 
     def free_energies(self, labels: Sequence[np.ndarray]) -> dict[Any, Interval]:
         """Return the free energies (kJ/mol) of your own states, above the most populated one.

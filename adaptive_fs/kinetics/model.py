@@ -1,6 +1,5 @@
 """The fitted model: replicates of every quantity, under each view of the data."""
 
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -8,9 +7,9 @@ import numpy as np
 
 from adaptive_fs.kinetics.analysis import Analysis
 from adaptive_fs.kinetics.anchors import drawn_segments, rough_share
-from adaptive_fs.kinetics.balance import Balance, fit_balance, fit_connected
-from adaptive_fs.kinetics.basis import build_basis
-from adaptive_fs.kinetics.replicates import averages, resample
+from adaptive_fs.kinetics.balance import Balance
+from adaptive_fs.kinetics.fitting import Fit
+from adaptive_fs.kinetics.replicates import averages
 from adaptive_fs.kinetics.spectrum import (
     count_states,
     measure,
@@ -20,14 +19,10 @@ from adaptive_fs.kinetics.spectrum import (
 )
 from adaptive_fs.kinetics.states import Partition, find_states
 from adaptive_fs.kinetics.support import Interval, judge
-from adaptive_fs.kinetics.ties import Ties, tie
-from adaptive_fs.kinetics.twists import Twists, measure_twists
 
-_REPLICATES = 120
 _MOST_STATES = 10
 # A process must outlast this many of the shortest lags to make a state, or to be timed at all.
 _STATE_STEPS, _RESOLVED_STEPS = 8.0, 3.0
-_EARLY_SHARE, _MOST_LOST = 0.1, 0.05
 # A process within this many horizons decays enough in one to be watched directly.
 _BRISK = 5.0
 # Walkers that had no time to cool cross even low barriers up to this much (ln) too fast.
@@ -44,25 +39,12 @@ class View(NamedTuple):
 
 
 class Model:
-    """Raises TooFewData if no part of the data is connected.
-
-    An ``effort`` below 1 makes fewer replicates and twists, for a quicker and rougher answer.
-    """
+    """Raises TooFewData if no part of the data is connected. ``effort`` is as for ``Fit``."""
 
     def __init__(self, analysis: Analysis, effort: float) -> None:
-        self.analysis = analysis
+        self.analysis, self.fit = analysis, Fit(analysis, effort)
+        self.balance, self._resampling = self.fit.balance, self.fit.resampling
         anchors, settings = analysis.anchors, analysis.settings
-        clusters, cells = analysis.space.clusters, analysis.space.cells.labels
-
-        free = fit_connected(analysis.basis, anchors, clusters, cells)
-        rng = analysis.rng("replicates")
-        self._resampling = resample(analysis.table, anchors, round(effort * _REPLICATES), rng)
-        self.twists: Twists | None = None
-        self.is_timed = True
-        if analysis.table.history.twister and settings.twists is not False:
-            free = self._join_by_twists(free, effort)
-        self._free = free
-        self.balance = self._tied(free)
         self.refined = bool(drawn_segments(analysis.table).mean() > 0.5)
         self._doubt = _ROUGH_DOUBT * rough_share(analysis.table, self.balance.anchors)
         self.step = anchors.step * analysis.table.history.frame_interval
@@ -75,36 +57,6 @@ class Model:
         longest = anchors.horizon // anchors.step
         self._ends = np.minimum((rough[:size] / 2).clip(2), longest).astype(int)
         self._is_brisk = rough[:size] < _BRISK * longest
-
-    def _join_by_twists(self, connected: Balance, effort: float) -> Balance:
-        """Measure the twists, and take back any basin that they weigh though dynamics cannot.
-
-        Nothing then tells how fast that basin is reached, so the model gives no times.
-        """
-        analysis, anchors, blocks = self.analysis, self.analysis.anchors, self._resampling.blocks
-        cells, kept = analysis.space.cells.labels, connected.anchors.rows
-        is_lost = ~np.isin(cells[anchors.rows], cells[kept])
-        if is_lost.any():
-            twists = measure_twists(analysis, fit_balance(analysis.basis, anchors), blocks, effort)
-            if twists and (is_lost := is_lost & twists.linked_to(kept)[anchors.rows]).any():
-                self.twists, self.is_timed = twists, False
-                return fit_balance(
-                    analysis.basis, anchors.where(is_lost | np.isin(anchors.rows, kept))
-                )
-        self.twists = measure_twists(analysis, connected, blocks, effort)
-        return connected
-
-    def _tied(self, balance: Balance, emphasis: np.ndarray | None = None) -> Balance:
-        if self.twists is None:
-            return balance
-        emphasis = np.ones(len(balance.bias)) if emphasis is None else emphasis
-        sites, links, values = self.twists.ties(self._resampling, emphasis)
-        # A tie speaks of whole sites, so it cannot hold a fit that has lost part of one.
-        rows, size = self._free.anchors.rows, int(sites.max()) + 1
-        weights = self._free.weights[rows]
-        lost = np.bincount(sites[rows], weights * ~np.isin(rows, balance.anchors.rows), size)
-        holds = (lost <= _MOST_LOST * np.bincount(sites[rows], weights, size))[links].all(axis=1)
-        return tie(balance, Ties(sites, links[holds], values[holds])) if holds.any() else balance
 
     def _find_states(self, functions: np.ndarray, rough: np.ndarray) -> Partition:
         """Cut the spectrum at a gap, unless that would hide a state that was hardly ever left."""
@@ -136,27 +88,9 @@ class Model:
             frames = max(frames, analysis.slowest_omitted)
         return frames * analysis.table.history.frame_interval
 
-    def _other_fits(self, balance: Balance) -> list[Balance]:
-        """Refit with the earlier half of the data played down, and without the short lags.
-
-        A fit without the ties may follow.
-        """
-        anchors = balance.anchors
-        middle = anchors.rows[len(anchors.rows) // 2]
-        emphasis = np.where(np.arange(len(balance.bias)) < middle, _EARLY_SHARE, 1.0)
-        later = replace(anchors, counts=anchors.counts * emphasis[anchors.rows])
-        lag = min(3 * anchors.step, anchors.horizon)
-        longer = replace(anchors, lags=np.union1d(anchors.lags[anchors.lags > lag], [lag]))
-        refit = partial(fit_balance, balance.basis, guess=balance.coefficients)
-        fits = [self._tied(refit(later), emphasis), self._tied(refit(longer))]
-        # Dynamics alone are a fair check on the ties, unless bred starts are most of the evidence.
-        if balance.tension and self.is_timed and self._resampling.caution == 1:
-            fits.append(balance.tension.free)
-        return fits
-
     @cached_property
     def views(self) -> list[View]:
-        later, longer, *untied = self._other_fits(self.balance)
+        later, longer, *untied = self.fit.others(self.balance)
         # Reading the decay sooner shows whether it has settled.
         sooner = self._view(self.balance, np.maximum(self._ends // 2, np.minimum(self._ends, 2)))
         return [
@@ -197,13 +131,8 @@ class Model:
             return np.log(averages(balance, self._resampling, shares)[0])
 
     def group_populations(self, groups: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """Return views of ln(population) of any groups of rows, and which groups are connected.
-
-        The fit is repeated with the flow into and out of each group balanced too.
-        """
-        analysis, anchors = self.analysis, self.balance.anchors
-        basis = build_basis(analysis.axes, analysis.space, groups)
-        balance = self._tied(fit_connected(basis, anchors, groups, groups))
+        """Return views of ln(population) of any groups of rows, and which groups are connected."""
+        balance = self.fit.with_groups(groups)
         size = int(groups.max()) + 1
         connected = np.bincount(groups[balance.anchors.rows], minlength=size) > 0
         stranded = self.partition.labels >= self.partition.n_connected
@@ -211,7 +140,7 @@ class Model:
         connected &= np.bincount(groups, stranded, size) <= 0.05 * np.minimum(
             np.bincount(groups), stranded.sum()
         )
-        fits = [balance, *self._other_fits(balance)]
+        fits = [balance, *self.fit.others(balance)]
         return [self._populations(fit, groups) for fit in fits], connected
 
     def weights(self) -> np.ndarray:

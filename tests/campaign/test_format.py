@@ -13,7 +13,7 @@ from adaptive_fs.store.directory import CampaignDirectory
 FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
 
 
-def test_a_format_1_campaign_opens_whole_and_resumes(tmp_path):
+def test_a_format_1_campaign_opens_whole_and_resumes(tmp_path, caplog):
     path = shutil.copytree(FIXTURE, tmp_path / "old")
     assert repair(CampaignDirectory(path)) == []
     campaign = Campaign.open(path)
@@ -27,6 +27,7 @@ def test_a_format_1_campaign_opens_whole_and_resumes(tmp_path):
         assert (len(files), len(direct)) == (2, 9)
         np.testing.assert_array_equal(trajectory.xyz, direct.xyz)
     assert [len(weights) for weights in campaign.weights()] == [9] * 4
+    assert "These weights are a guess" in caplog.text
     energies = campaign.energies()
     assert energies
 

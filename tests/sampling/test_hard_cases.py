@@ -1,0 +1,86 @@
+"""Systems with exact answers on which a simpler estimator gives a confident wrong one."""
+
+import numpy as np
+import pytest
+from scipy.linalg import expm
+
+from adaptive_fs.kinetics.estimates import estimate
+from adaptive_fs.kinetics.frames import FrameTable
+from adaptive_fs.kinetics.settings import ModelSettings
+from adaptive_fs.kinetics.variables import Variables
+
+
+def estimates_of(history):
+    return estimate(history, history.names, ModelSettings(), np.random.default_rng(0))
+
+
+def ladder_rates(populations, fluxes):
+    """Return the reversible rate matrix of states in a row, with these fluxes between them."""
+    rates = (np.diag(fluxes, 1) + np.diag(fluxes, -1)) / np.array(populations)[:, None]
+    return rates - np.diag(rates.sum(axis=1))
+
+
+def hops(rates, starts, n_frames, rng):
+    edges, states = expm(rates).cumsum(axis=1)[:, :-1], [np.asarray(starts, int)]
+    for _ in range(n_frames - 1):
+        states.append((rng.random((len(starts), 1)) > edges[states[-1]]).sum(axis=1))
+    return np.array(states).T
+
+
+def test_populations_do_not_lean_toward_where_the_starts_were(history_of):
+    rng, populations = np.random.default_rng(1), [0.6, 0.02, 0.08, 0.3]
+    rates = ladder_rates(populations, [8e-4, 4e-4, 6e-4])
+    states = hops(rates, np.arange(600) % 4, 101, rng)
+    frames = 1.6 * rng.standard_normal((4, 15))[states] + rng.standard_normal((*states.shape, 15))
+    estimates = estimates_of(history_of(frames))
+    weights = np.bincount(states.ravel(), np.concatenate(estimates.weights))
+    assert np.log(weights) == pytest.approx(np.log(populations), abs=0.45)
+    _, low, high = estimates.timescale_intervals[0]
+    assert low < -1 / np.sort(np.linalg.eigvals(rates))[-2] < high < 3 * low
+
+
+@pytest.mark.parametrize("with_rotamer", [False, True])
+def test_a_slow_process_that_no_one_feature_shows_is_timed(history_of, with_rotamer):
+    rng = np.random.default_rng(2)
+    slow = hops(ladder_rates([0.7, 0.3], [0.21 / 300]), rng.random(15) < 0.3, 3000, rng)
+    fast = hops(ladder_rates([0.5, 0.5], [0.25 / 20]), rng.random(15) < 0.5, 3000, rng)
+    frames = rng.standard_normal((*slow.shape, 41))
+    frames[..., 1:] += 0.75 * slow[..., None]
+    frames[..., 0] += 8 * fast * with_rotamer
+    _, low, high = estimates_of(history_of(frames)).timescale_intervals[0]
+    assert low < 300 < high < 3 * low
+
+
+def test_a_trap_late_in_a_long_trajectory_leaves_the_answer_open(history_of):
+    rng = np.random.default_rng(3)
+    states = hops(ladder_rates([0.6, 0.4], [0.008]), np.zeros(12), 4000, rng)
+    states[0, -400:] = 2
+    frames = np.array([[0, 0], [8, 0], [8, 8]])[states] + rng.standard_normal((*states.shape, 2))
+    estimates = estimates_of(history_of(frames))
+    assert [state.connected for state in estimates.states] == [True, True, False]
+    assert not any(state.population.known for state in estimates.states)
+    assert np.isnan(estimates.timescales[0])
+    assert not estimates.free_energies(list(states > 0))[True].known
+    assert not estimates.is_weighed
+
+
+def test_noise_in_a_feature_does_not_flatten_its_barrier(landscape, history_of):
+    system, errors = landscape((10,), (0,), (1,), 0.005, n_features=2, intervals=30), []
+    for rng in map(np.random.default_rng, range(4)):
+        starts = np.zeros((2500, 2))
+        starts[:, system.columns[0]] = rng.uniform(-0.6, 0.6, 2500)
+        frames = system.run(starts, None, rng)[0] + 0.03 * rng.standard_normal((2500, 31, 2))
+        errors.append(estimates_of(history_of(frames, 0.005)).timescales[0])
+    assert np.log(np.median(errors) / system.exact_timescales()[0]) == pytest.approx(0, abs=0.5)
+
+
+def test_a_full_circle_is_cut_at_its_highest_barrier_however_crowded(history_of):
+    rng = np.random.default_rng(4)
+    angles = [np.append(rng.uniform(-np.pi, np.pi, 2000), rng.normal(0, 0.2, 6000))]
+    for _ in range(3):
+        force = 3 * np.sin(angles[-1]) + 8 * np.sin(2 * angles[-1])
+        angles.append(angles[-1] + 0.005 * force + 0.1 * rng.standard_normal(8000))
+    frames = np.stack([np.sin(angles).T, np.cos(angles).T], axis=2)
+    table = FrameTable(history_of(frames, names=["sin(phi A1)", "cos(phi A1)"]))
+    values = Variables(table, np.zeros((table.n_rows, 0))).take(np.array([0]))[:, 0]
+    assert np.cos(values - np.transpose(angles).ravel()).min() > 0.9
