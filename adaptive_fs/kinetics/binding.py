@@ -63,13 +63,13 @@ def estimate_binding(model: Model, trusted: np.ndarray) -> Binding:
         return Binding()
     bound, free = int(held[0]), int(in_bulk.argmax())
     stays = [view.passage[:, bound, free] + math.log(1e-12) for view in model.views]
-    off_rate = model.judge([-stay for stay in stays]).exp()
+    off_rate = model.judge_time([-stay for stay in stays])
     if not volume:
         return Binding(off_rate=off_rate, state=bound)
     views, connected = model.group_populations(np.where(bulk, 2, partition.nearest == bound))
     constants = [view[:, 1] - view[:, 2] + math.log(volume / _STANDARD_VOLUME) for view in views]
     sound = bool(connected[1:].all())
-    on_rate = model.judge([k - stay for k, stay in zip(constants, stays, strict=True)], sound).exp()
+    on_rate = model.judge_time([k - stay for k, stay in zip(constants, stays, strict=True)], sound)
     return Binding(
         model.judge(constants, sound).times(-model.analysis.kt), on_rate, off_rate, bound
     )

@@ -11,6 +11,7 @@ from adaptive_fs.kinetics.variables import Variables
 _MOST_EXAMINED = 64
 _MOST_SWITCHES = 20
 _SAME_BARRIER = 0.6
+_HIGH_BARRIER = 5.0
 _MOST_COMPARED_FRAMES = 20_000
 
 
@@ -70,6 +71,17 @@ class Cells:
         for j, (energy, floor) in enumerate(zip(self.energies, self.floors, strict=True)):
             heights[:, j] = np.interp(places[:, j], np.arange(N_BINS), energy) - floor[basins[:, j]]
         return heights
+
+    def high_tops(self) -> list[tuple[np.ndarray, float]]:
+        """Return each high barrier: how many bins every row lies beyond it, and its height (kT)."""
+        return [
+            (place - top, height)
+            for place, tops, energy, floors in zip(
+                self.places.T, self.tops, self.energies, self.floors, strict=True
+            )
+            for number, top in enumerate(tops)
+            if (height := float(energy[top] - floors[number : number + 2].max())) > _HIGH_BARRIER
+        ]
 
     def coarser(self, most: int) -> "Cells":
         """Keep as many of the highest barriers as give at most ``most`` cells."""

@@ -85,8 +85,7 @@ class Estimates:
         if connected:
             populations = [view.populations for view in views]
             energy = self._free_energy(populations, a, 0, trusted[a] and trusted[0])
-            is_sound = trusted[a] and model.fit.is_timed
-            lifetime = model.judge([view.lifetimes[:, a] for view in views], is_sound).exp()
+            lifetime = model.judge_time([view.lifetimes[:, a] for view in views], trusted[a])
             population = model.judge([logs[:, a] for logs in populations], trusted[a]).exp()
             population = population._replace(high=min(population.high, 1.0))
             if self._is_open:
@@ -99,8 +98,6 @@ class Estimates:
 
     def _timescales(self, model: Model) -> list[Interval]:
         views, partition = model.views, model.partition
-        if not model.fit.is_timed:
-            return []
         parts = np.exp(views[0].populations[0])[:, None] * partition.vectors**2
         slow = max(partition.n_connected - 1, 1)
         processes = parts[:, :slow].argmax(axis=1)
@@ -110,9 +107,9 @@ class Estimates:
             k, slowest = int(processes[state]), partition.stays[state].allowed.high
             doubted[k] = max(doubted.get(k, 0), slowest)
         times = [
-            model.judge(
+            model.judge_time(
                 [v.timescales[:, k] for v in views], time >= math.log(model.shortest(k))
-            ).exp()
+            )
             for k, time in enumerate(views[0].timescales[0])
             if k not in doubted
         ]
@@ -134,11 +131,11 @@ class Estimates:
         if a == b:
             return Interval(0.0, 0.0, 0.0)
         at_least = Interval(low=model.partition.stays[a].lifetime().low)
-        if max(a, b) >= model.partition.n_connected or not model.fit.is_timed:
+        if max(a, b) >= model.partition.n_connected:
             return at_least
-        time = model.judge(
+        time = model.judge_time(
             [v.passage[:, a, b] for v in model.views], self._trusted[a] & self._trusted[b]
-        ).exp()
+        )
         return time if time.known else at_least
 
     @property

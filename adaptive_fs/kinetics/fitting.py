@@ -1,6 +1,7 @@
 """Fits the balance to the dynamics and to any twists, and again under each view of the data."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from adaptive_fs.kinetics.analysis import Analysis
 from adaptive_fs.kinetics.balance import Balance, fit_balance, fit_connected
 from adaptive_fs.kinetics.basis import build_basis
 from adaptive_fs.kinetics.replicates import resample
+from adaptive_fs.kinetics.sites import TOP_BINS
 from adaptive_fs.kinetics.ties import Ties, tie
 from adaptive_fs.kinetics.twists import Twists, measure_twists
 from adaptive_fs.values import Twister
@@ -15,6 +17,8 @@ from adaptive_fs.values import Twister
 _REPLICATES = 120
 _EARLY_SHARE = 0.1
 _MOST_LOST = 0.05
+# Bred starts make a barrier look lower by about this much (kT) for each that shares the walkers.
+_BRED_DOUBT = 0.5
 
 
 class Fit:
@@ -61,6 +65,28 @@ class Fit:
         holds = (lost <= _MOST_LOST * np.bincount(sites[rows], weights, size))[links].all(axis=1)
         return tie(balance, Ties(sites, links[holds], values[holds])) if holds.any() else balance
 
+    @cached_property
+    def barrier_doubt(self) -> float:
+        """How far (kT) a high barrier may be off, in a way that no replicate shows.
+
+        Starts that were bred on a slope climb too readily. Twists mend that on the tops that they
+        weigh, and show how wrong the other tops may be.
+        """
+        tops, weights = self._analysis.cells.high_tops(), self.balance.weights
+        if not (tops and self.resampling.is_bred):
+            return 0.0
+        doubt, loose = _BRED_DOUBT * len(tops), weights
+        if self.twists and self.balance.tension:
+            sites, (a, b) = self.twists.sites.labels, np.transpose(self.twists.links)
+            loose = weights * ~np.isin(sites, self.twists.links)
+            moved = np.log(
+                np.bincount(sites, weights).clip(1e-300)
+                / np.bincount(sites, self._free.weights).clip(1e-300)
+            )
+            doubt = max(doubt, float(np.sqrt(np.mean((moved[a] - moved[b]) ** 2))))
+        bands = [np.abs(beyond) < TOP_BINS for beyond, _ in tops]
+        return doubt * max(float(loose @ band / max(weights @ band, 1e-300)) for band in bands)
+
     def with_groups(self, groups: np.ndarray) -> Balance:
         """Refit with the flow into and out of each group of rows balanced too."""
         basis = build_basis(self._analysis.axes, self._analysis.space, groups)
@@ -82,6 +108,6 @@ class Fit:
             self._tied(fit_balance(balance.basis, longer, balance.coefficients)),
         ]
         # Dynamics alone are a fair check on the ties, unless bred starts are most of the evidence.
-        if balance.tension and self.is_timed and self.resampling.caution == 1:
+        if balance.tension and self.is_timed and not self.resampling.is_bred:
             fits.append(balance.tension.free)
         return fits

@@ -103,6 +103,11 @@ class Model:
     def judge(self, views: list[np.ndarray], trusted: bool = True) -> Interval:
         return judge(views, trusted, self._doubt, self._resampling.caution)
 
+    def judge_time(self, views: list[np.ndarray], trusted: bool = True) -> Interval:
+        """Judge the logarithm of a time or a rate, and undo the logarithm."""
+        doubt = self._doubt + self.fit.barrier_doubt
+        return judge(views, trusted and self.fit.is_timed, doubt, self._resampling.caution).exp()
+
     def trusted(self) -> np.ndarray:
         """Return whether the observed stays allow each connected state's lifetime."""
         lifetimes, stays = np.exp(self.views[0].lifetimes[0]), self.partition.stays

@@ -18,19 +18,25 @@ _BRED_CAUTION = 1.6
 class Resampling(NamedTuple):
     """``blocks`` labels the rows. ``multipliers`` is (blocks, replicates), and 1 in column 0.
 
-    Whole campaigns scatter ``caution`` times as much as the replicates.
+    ``is_bred`` says that most anchors are starts that descend from other starts.
     """
 
     blocks: np.ndarray
     multipliers: np.ndarray
-    caution: float
+    is_bred: bool
+
+    @property
+    def caution(self) -> float:
+        """How much more whole campaigns scatter than the replicates do."""
+        return _BRED_CAUTION if self.is_bred else 1.0
 
 
 def resample(
     table: FrameTable, anchors: Anchors, count: int, rng: np.random.Generator
 ) -> Resampling:
     """Make a block of each segment, cutting long ones, or of siblings where starts are the data."""
-    bred = anchors.cooling > 0 and (table.age[anchors.rows] == 0).mean() > 0.5
+    heirs = (table.age[anchors.rows] == 0) & (table.parents[table.segment_of[anchors.rows]] >= 0)
+    bred = bool(anchors.cooling > 0 and heirs.mean() > 0.5)
     family = np.arange(len(table.lengths))
     if bred:
         parents = np.where(table.parents >= 0, table.parents, family + len(family))
@@ -41,7 +47,7 @@ def resample(
         blocks = np.unique(blocks * (piece.max() + 1) + piece, return_inverse=True)[1]
     multipliers = rng.standard_exponential((blocks.max() + 1, count + 1), np.float32)
     multipliers[:, 0] = 1
-    return Resampling(blocks, multipliers, _BRED_CAUTION if bred else 1.0)
+    return Resampling(blocks, multipliers, bred)
 
 
 def _shifts(balance: Balance, resampling: Resampling) -> np.ndarray:

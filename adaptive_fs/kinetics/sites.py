@@ -7,7 +7,9 @@ from adaptive_fs.kinetics.analysis import Analysis
 from adaptive_fs.kinetics.balance import Balance
 from adaptive_fs.kinetics.cells import find_cells
 
-_TOP_BINS = 1.0
+TOP_BINS = 1.0
+"""A top reaches this many profile bins to each side."""
+
 _MOST_SITES, _MOST_LINKS = 400, 60
 _LEAST_FAMILIES = 5.0
 # A link that dynamics know this well (kT) is not worth the energies.
@@ -39,7 +41,7 @@ class Sites:
         keys, cells = np.zeros(len(angles), np.int64), self._cells
         for switch, tops, stride in zip(cells.switches, cells.tops, self._strides, strict=True):
             place = self._profiles.place(switch, angles[:, np.searchsorted(self._torsions, switch)])
-            edges = np.sort(np.concatenate([tops - _TOP_BINS, tops + _TOP_BINS]))
+            edges = np.sort(np.concatenate([tops - TOP_BINS, tops + TOP_BINS]))
             keys += stride * np.searchsorted(edges, place)
         return keys
 

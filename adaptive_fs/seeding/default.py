@@ -18,7 +18,7 @@ REFIT_GROWTH = 0.05
 
 _LEAST_EXPLORING, _KEEN_EXPLORING, _MOST_EXPLORING = 0.12, 0.7, 0.9
 # Errors (kT) at which refining has its full share, and above which a state is hardly connected.
-_PRESSING_ERROR, _CONNECTING_ERROR = 0.4, 1.0
+_PRESSING_ERROR, _CONNECTING_ERROR = 0.4, 2.0
 
 
 def choose(

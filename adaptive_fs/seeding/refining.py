@@ -26,7 +26,7 @@ _FLOOR_SHARE, _CLUSTER_SHARE = 0.05, 0.5
 # A frame counts for at most e to this power times as much as one reached from its own level.
 # On a top, where a few such frames would father all later starts, the limit is tighter.
 _LONGEST_LEAP, _LONGEST_LEAP_TO_TOP = 4.0, 2.0
-_TOP_SHARE, _TOP_BINS, _HIGH_BARRIER = 0.5, 1.5, 5.0
+_TOP_SHARE, _TOP_BINS = 0.5, 1.5
 
 
 class Refinement(NamedTuple):
@@ -120,16 +120,11 @@ def _arrival_weights(analysis: Analysis, balance: Balance, leap: float) -> np.nd
 def _on_tops(analysis: Analysis, balance: Balance) -> np.ndarray:
     """Spread chances about the top of each high barrier, and along it by mass."""
     mass = _arrival_weights(analysis, balance, _LONGEST_LEAP_TO_TOP)
-    cells, chances = analysis.cells, np.zeros(len(mass))
-    for place, tops, energy, floors in zip(
-        cells.places.T, cells.tops, cells.energies, cells.floors, strict=True
-    ):
-        slices = (2 * (place + 1)).astype(int)
+    chances = np.zeros(len(mass))
+    for beyond, height in analysis.cells.high_tops():
+        slices = (2 * (beyond - beyond.min())).astype(int)
         within = mass / np.bincount(slices, mass).clip(1e-300)[slices]
-        for number, top in enumerate(tops):
-            height = energy[top] - floors[number : number + 2].max()
-            if height > _HIGH_BARRIER:
-                chances += height * within * np.exp(-(((place - top) / _TOP_BINS) ** 2) / 2)
+        chances += height * within * np.exp(-((beyond / _TOP_BINS) ** 2) / 2)
     return chances
 
 
