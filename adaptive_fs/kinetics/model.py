@@ -60,7 +60,7 @@ class Model:
 
     def _find_states(self, functions: np.ndarray, rough: np.ndarray) -> Partition:
         """Cut the spectrum at a gap, unless that would hide a state that was hardly ever left."""
-        find = partial(find_states, self.analysis, self.balance, functions)
+        find = partial(find_states, self.analysis, self.balance, functions, rough)
         if given := self.analysis.settings.n_states:
             return find(min(given, len(rough) + 1))
         at_gap = count_states(rough[:_MOST_STATES], _STATE_STEPS)

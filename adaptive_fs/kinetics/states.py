@@ -13,6 +13,7 @@ from adaptive_fs.kinetics.support import Stays, observe_stays
 
 _MOST_UNCONNECTED = 20
 _LASTING_HORIZONS = 10
+_FAR_SLOWER = 30.0
 # A walker has left a state once its membership falls below this.
 _GONE = 0.4
 # A start is on the way between states if its membership is this near to a half.
@@ -38,8 +39,9 @@ class Partition:
 
 
 def find_states(
-    analysis: Analysis, balance: Balance, functions: np.ndarray, n_states: int
+    analysis: Analysis, balance: Balance, functions: np.ndarray, times: np.ndarray, n_states: int
 ) -> Partition:
+    """Find up to ``n_states``, from the eigenfunctions and their rough ``times``."""
     table, clusters, weights = analysis.table, analysis.space.clusters, balance.weights
     anchored = np.bincount(clusters[balance.anchors.rows], minlength=clusters.max() + 1) > 0
     means = _means(clusters, weights, functions)
@@ -47,7 +49,12 @@ def find_states(
         to_members = memberships(means[anchored, : count - 1])
         lumps = (to_members[0] + means[:, : count - 1] @ to_members[1:]).argmax(axis=1)
         if len(np.unique(lumps[anchored])) == count:
-            break
+            # A fast process in a remote corner can warp the simplex until it merges lasting states.
+            lasting = functions[:, : count - 1][
+                :, times[: count - 1] > _FAR_SLOWER * times[count - 2]
+            ]
+            if _are_resolved(lasting, lumps[clusters], weights):
+                break
     order = np.argsort(-np.bincount(lumps[clusters], weights, count), kind="stable")
     nearest = np.argsort(order)[lumps][clusters]
     members = to_members[0, order] + functions[:, : count - 1] @ to_members[1:, order]
@@ -83,6 +90,15 @@ def find_states(
     launches = (np.abs(members[table.offsets[:-1]] - 0.5) < _ON_THE_WAY).sum(axis=0)
     vectors = _means(nearest, weights, functions)
     return Partition(labels, nearest, count, vectors, examples, stays, launches)
+
+
+def _are_resolved(functions: np.ndarray, states: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether most of the unit variance of every function lies between the states."""
+    shares = np.bincount(states, weights)
+    return all(
+        np.sum(np.bincount(states, weights * function) ** 2 / shares.clip(1e-300)) > 0.5
+        for function in functions.T
+    )
 
 
 def _islands(analysis: Analysis, anchored: np.ndarray) -> np.ndarray:
