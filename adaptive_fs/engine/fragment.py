@@ -140,6 +140,8 @@ class Fragment:
 def _new_context(system: openmm.System) -> openmm.Context:
     # Chosen by size, not by timing, and on one thread: energies must repeat exactly.
     small = system.getNumParticles() <= _MOST_ATOMS_FOR_REFERENCE_PLATFORM
+    # The Reference platform interprets a custom implicit solvent's expressions, many times slower.
+    small &= not any(isinstance(force, openmm.CustomGBForce) for force in system.getForces())
     name, properties = ("Reference", {}) if small else ("CPU", {"Threads": "1"})
     platform = openmm.Platform.getPlatformByName(name)
     return openmm.Context(system, openmm.VerletIntegrator(0.001), platform, properties)

@@ -8,7 +8,7 @@ import numpy as np
 from adaptive_fs.kinetics.analysis import Analysis
 from adaptive_fs.kinetics.balance import Balance, fit_balance, fit_connected
 from adaptive_fs.kinetics.basis import build_basis
-from adaptive_fs.kinetics.replicates import resample
+from adaptive_fs.kinetics.replicates import resample, strain
 from adaptive_fs.kinetics.sites import TOP_BINS
 from adaptive_fs.kinetics.ties import Ties, tie
 from adaptive_fs.kinetics.twists import Twists, measure_twists
@@ -17,6 +17,8 @@ from adaptive_fs.values import Twister
 _REPLICATES = 120
 _EARLY_SHARE = 0.1
 _MOST_LOST = 0.05
+# Dynamics that saw few crossings have long tails, so only this many standard errors count.
+_CONTRADICTION = 4.0
 # Bred starts make a barrier look lower by about this much (kT) for each that shares the walkers.
 _BRED_DOUBT = 0.5
 
@@ -95,7 +97,7 @@ class Fit:
     def others(self, balance: Balance) -> list[Balance]:
         """Refit with the earlier half of the data played down, and without the short lags.
 
-        A fit without the ties may follow.
+        Where the dynamics contradict the ties, a fit without them follows.
         """
         anchors = balance.anchors
         middle = anchors.rows[len(anchors.rows) // 2]
@@ -108,6 +110,7 @@ class Fit:
             self._tied(fit_balance(balance.basis, longer, balance.coefficients)),
         ]
         # Dynamics alone are a fair check on the ties, unless bred starts are most of the evidence.
-        if balance.tension and self.is_timed and not self.resampling.is_bred:
+        is_fair = self.is_timed and not self.resampling.is_bred
+        if balance.tension and is_fair and strain(balance, self.resampling) > _CONTRADICTION:
             fits.append(balance.tension.free)
         return fits

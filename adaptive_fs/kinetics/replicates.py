@@ -60,6 +60,16 @@ def _shifts(balance: Balance, resampling: Resampling) -> np.ndarray:
     return balance.solve(balance.scores(blocks).T @ (multipliers - 1.0))
 
 
+def strain(balance: Balance, resampling: Resampling) -> float:
+    """Return by how many standard errors the ties and the dynamics disagree, at most."""
+    if not balance.tension:
+        return 0.0
+    free, _, slopes, errors = balance.tension
+    gaps = slopes @ (balance.coefficients - free.coefficients)
+    scatter = (errors - slopes @ _shifts(free, resampling)).std(axis=1)
+    return float(np.abs(gaps / scatter.clip(1e-9)).max())
+
+
 def averages(
     balance: Balance,
     resampling: Resampling,

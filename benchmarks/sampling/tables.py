@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binom
 
+OURS = ("default", "selection-off")
+
 
 def median_time(runs, key):
     """Give the median and its order-statistic interval (95% from six runs on, else the range)."""
@@ -23,13 +25,40 @@ def median_time(runs, key):
 
 
 def coverage(runs, key):
-    """Count the intervals given, those that hold the truth, and campaigns with no miss."""
+    """Count the intervals given, those that hold the truth, campaigns with no miss, and the
+    most campaigns in which any one quantity is missed."""
     rows = [np.array(run.get(key, []), float).reshape(-1, 4) for run in runs]
     given = [row[np.isfinite(row[:, 0])] for row in rows]
     holds = [(row[:, 1] <= row[:, 3]) & (row[:, 3] <= row[:, 2]) for row in given]
     asked, count = sum(map(len, rows)), sum(map(len, given))
     clean = sum(hold.all() for hold in holds)
-    return f"{count} of {asked} | {sum(map(sum, holds))} of {count} | {clean} of {len(runs)}"
+    misses = np.zeros(max(map(len, rows)), int)
+    for row in rows:
+        misses[: len(row)] += (row[:, 3] < row[:, 1]) | (row[:, 3] > row[:, 2])
+    held = sum(map(sum, holds))
+    return f"{count} of {asked} | {held} of {count} | {clean} of {len(runs)} | {misses.max()}"
+
+
+def time_to_cover(runs, count):
+    """Give the median time until ``count`` states had been seen."""
+    reached = [
+        run | {"covered": next((e for e, n in enumerate(run["coverage"], 1) if n >= count), None)}
+        for run in runs
+    ]
+    return median_time(reached, "covered")
+
+
+def print_coverage(groups):
+    """Where no policy finds every state, the goal is as many as the best peer finds in all."""
+    for system in sorted({system for system, _ in groups}):
+        policies = {policy: runs for (name, policy), runs in groups.items() if name == system}
+        if any(run["discovered"] for runs in policies.values() for run in runs):
+            continue
+        peers = [runs for policy, runs in policies.items() if policy not in OURS]
+        goal = max((np.median([run["coverage"][-1] for run in runs]) for runs in peers), default=0)
+        print(f"\n{system}: Policy | Time to {goal:g} states (ps) | Runs")
+        for policy, runs in sorted(policies.items()):
+            print(f"{policy} | {time_to_cover(runs, goal)}")
 
 
 def main(file):
@@ -42,9 +71,13 @@ def main(file):
         seen = sorted(run["coverage"][-1] for run in runs)
         print(f"{system} | {policy} | {median_time(runs, 'discovered')} | {converged} | {seen}")
 
-    print("\nSystem | Policy | Quantity | Given | Intervals that hold | Campaigns with no miss")
+    print_coverage(groups)
+
+    print(
+        "\nSystem | Policy | Quantity | Given | Hold | Campaigns with no miss | Most misses of one"
+    )
     for (system, policy), runs in sorted(groups.items()):
-        if policy in ("default", "selection-off") and "converged" in runs[0]:
+        if policy in OURS and "converged" in runs[0]:
             for key in ("free_energies", "timescales"):
                 print(f"{system} | {policy} | {key} | {coverage(runs, key)}")
 

@@ -120,3 +120,40 @@ def test_a_campaign_on_disk_twists_its_own_frames(tmp_path):
     extended = [array[:, names.index("cos(psi ALA2)")] < -0.5 for array in arrays]
     # Plain MD finds these two basins about equally populated.
     assert max(energy.value for energy in reopened.free_energies(extended).values()) < 2
+
+
+class Rotor:
+    """The exact twister of a rotor with the energy 2 cos 2θ, but for a false ``tilt``."""
+
+    budget, torsions = 6000, ("phi A1",)
+
+    def __init__(self, angles, tilt):
+        self.angles, self.tilt = angles, tilt
+
+    def __call__(self, twists, kt):
+        def work(frames, turn):
+            before = np.array([self.angles[f.segment.walker - 1, f.frame] for f in frames])
+            ends = np.array([before, before + turn])
+            return np.diff(2 * np.cos(2 * ends) + self.tilt * np.sin(ends), axis=0)[0]
+
+        return [
+            (work(there, turns["phi A1"]), work(back, -turns["phi A1"]))
+            for there, back, turns in twists
+        ]
+
+
+def test_twists_that_the_dynamics_contradict_give_no_number(history_of):
+    rng = np.random.default_rng(0)
+    steps = [rng.choice([-1.57, 1.57], 60)]
+    for _ in range(4000):
+        steps.append(steps[-1] + 0.02 * np.sin(2 * steps[-1]) + 0.1 * rng.standard_normal(60))
+    angles = np.array(steps[::10]).T
+    frames = np.stack([np.sin(angles), np.cos(angles)], axis=2)
+    history = history_of(frames, names=["sin(phi A1)", "cos(phi A1)"])
+    exact, false = (
+        estimate(replace(history, twister=Rotor(angles, tilt)), [], ModelSettings(), rng)
+        for tilt in (0, 1.5)
+    )
+    assert exact.n_twists
+    assert exact.states[1].free_energy == pytest.approx((0, -0.25, 0.25), abs=0.1)
+    assert not false.states[1].free_energy.known
