@@ -84,7 +84,7 @@ def _count_slow(table: FrameTable, coordinates: np.ndarray, rows: np.ndarray, la
     once, twice = (
         1
         - np.mean((coordinates[rows + t] - now) ** 2, axis=0)
-        / (2 * coordinates.var(axis=0)).clip(1e-30)
+        / (2 * coordinates.var(axis=0, dtype=float)).clip(1e-30)
         for t in (lag, 2 * lag)
     )
     is_blurred = (twice > _BLURRED_DECAY * once) & (twice > once**2 + 0.02 + 4 / np.sqrt(len(rows)))
