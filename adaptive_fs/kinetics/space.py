@@ -80,13 +80,9 @@ def _count_slow(table: FrameTable, coordinates: np.ndarray, rows: np.ndarray, la
     rows = rows[table.remaining[rows] >= 2 * lag]
     if len(rows) < 10:
         return 0
-    now = coordinates[rows].astype(float)
-    once, twice = (
-        1
-        - np.mean((coordinates[rows + t] - now) ** 2, axis=0)
-        / (2 * coordinates.var(axis=0, dtype=float)).clip(1e-30)
-        for t in (lag, 2 * lag)
-    )
+    now, spread = coordinates[rows].astype(float), coordinates.var(axis=0, dtype=float).clip(1e-30)
+    moves = [np.mean((coordinates[rows + t] - now) ** 2, axis=0) for t in (lag, 2 * lag)]
+    once, twice = 1 - np.array(moves) / (2 * spread)
     is_blurred = (twice > _BLURRED_DECAY * once) & (twice > once**2 + 0.02 + 4 / np.sqrt(len(rows)))
     return int(np.flatnonzero((once > _SLOW_DECAY) | is_blurred).max(initial=-1)) + 1
 

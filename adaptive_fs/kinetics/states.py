@@ -50,10 +50,8 @@ def find_states(
         lumps = (to_members[0] + means[:, : count - 1] @ to_members[1:]).argmax(axis=1)
         if len(np.unique(lumps[anchored])) == count:
             # A fast process in a remote corner can warp the simplex until it merges lasting states.
-            lasting = functions[:, : count - 1][
-                :, times[: count - 1] > _FAR_SLOWER * times[count - 2]
-            ]
-            if _are_resolved(lasting, lumps[clusters], weights):
+            lasting = np.flatnonzero(times[: count - 1] > _FAR_SLOWER * times[count - 2])
+            if _are_resolved(functions[:, lasting], lumps[clusters], weights):
                 break
     order = np.argsort(-np.bincount(lumps[clusters], weights, count), kind="stable")
     nearest = np.argsort(order)[lumps][clusters]
