@@ -17,6 +17,7 @@ from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.model import Model
 from adaptive_fs.kinetics.sentences import describe
 from adaptive_fs.kinetics.settings import ModelSettings
+from adaptive_fs.kinetics.spectrum import crowding
 from adaptive_fs.kinetics.support import Interval, Stays
 from adaptive_fs.values import Frame, History
 
@@ -106,9 +107,12 @@ class Estimates:
         for state in np.flatnonzero(~self._trusted):
             k, slowest = int(processes[state]), partition.stays[state].allowed.high
             doubted[k] = max(doubted.get(k, 0), slowest)
+        pulls, doubts = crowding(views[0].timescales)
         times = [
             model.judge_time(
-                [v.timescales[:, k] for v in views], time >= math.log(model.shortest(k))
+                [v.timescales[:, k] + pulls[k] for v in views],
+                time >= math.log(model.shortest(k)),
+                doubts[k],
             )
             for k, time in enumerate(views[0].timescales[0])
             if k not in doubted
@@ -125,7 +129,10 @@ class Estimates:
     def _free_energy(self, views: list[np.ndarray], a: int, zero: int, sound: bool) -> Interval:
         with np.errstate(invalid="ignore"):
             ratios = [view[:, zero] - view[:, a] for view in views]
-        return self._fitted().judge(ratios, sound or a == zero).times(self._analysis.kt)
+        count = int(np.isfinite(views[0][0]).sum()) - 1
+        return (
+            self._fitted().judge(ratios, sound or a == zero).among(count).times(self._analysis.kt)
+        )
 
     def _passage(self, model: Model, a: int, b: int) -> Interval:
         if a == b:

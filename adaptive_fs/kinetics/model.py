@@ -21,6 +21,7 @@ from adaptive_fs.kinetics.states import Partition, find_states
 from adaptive_fs.kinetics.support import Interval, judge
 
 _MOST_STATES = 10
+_REFINED_SHARE = 0.25
 # A process must outlast this many of the shortest lags to make a state, or to be timed at all.
 _STATE_STEPS, _RESOLVED_STEPS = 8.0, 3.0
 # A process within this many horizons decays enough in one to be watched directly.
@@ -45,7 +46,7 @@ class Model:
         self.analysis, self.fit = analysis, Fit(analysis, effort)
         self.balance, self._resampling = self.fit.balance, self.fit.resampling
         anchors, settings = analysis.anchors, analysis.settings
-        self.refined = bool(drawn_segments(analysis.table).mean() > 0.5)
+        self.refined = bool(drawn_segments(analysis.table).mean() > _REFINED_SHARE)
         self._doubt = _ROUGH_DOUBT * rough_share(analysis.table, self.balance.anchors)
         self.step = anchors.step * analysis.table.history.frame_interval
         count = max(settings.n_states or _MOST_STATES, settings.timescale_count)
@@ -103,9 +104,11 @@ class Model:
     def judge(self, views: list[np.ndarray], trusted: bool = True) -> Interval:
         return judge(views, trusted, self._doubt, self._resampling.caution)
 
-    def judge_time(self, views: list[np.ndarray], trusted: bool = True) -> Interval:
+    def judge_time(
+        self, views: list[np.ndarray], trusted: bool = True, doubt: float = 0.0
+    ) -> Interval:
         """Judge the logarithm of a time or a rate, and undo the logarithm."""
-        doubt = self._doubt + self.fit.barrier_doubt
+        doubt += self._doubt + self.fit.barrier_doubt
         return judge(views, trusted and self.fit.is_timed, doubt, self._resampling.caution).exp()
 
     def trusted(self) -> np.ndarray:

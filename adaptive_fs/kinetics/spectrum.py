@@ -64,6 +64,26 @@ def count_states(times: np.ndarray, shortest: float) -> int:
     return int(clear[-1] if len(clear) else gaps.argmax()) + 2
 
 
+def crowding(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a correction and its doubt for each of (replicates, processes) ln(timescale).
+
+    Noise spreads nearly equal timescales apart, so that the first is too slow. The replicates hold
+    the noise twice, and so their excess of variance is that of the noise. Each run of timescales
+    with no clear gap is drawn toward its mean until that much is gone. The doubt is the run's
+    largest correction.
+    """
+    pulls, doubts = np.zeros((2, logs.shape[1]))
+    apart = ~(np.abs(np.diff(logs[0])) < np.log(_LEAST_GAP))
+    for run in np.split(np.arange(len(pulls)), np.flatnonzero(apart) + 1):
+        variances = logs[:, run].var(axis=1)
+        if variances[0] > 0:
+            noise = np.median(np.nan_to_num(variances[1:], nan=np.inf)) - variances[0]
+            kept = np.sqrt(np.clip(1 - noise / variances[0], 0, 1))
+            pulls[run] = (1 - kept) * (logs[0, run].mean() - logs[0, run])
+            doubts[run] = np.abs(pulls[run]).max()
+    return pulls, doubts
+
+
 def memberships(points: np.ndarray) -> np.ndarray:
     """Return the matrix that turns (1, eigenfunctions) into memberships of the states.
 

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaincinv
+from scipy.special import gammaincinv, ndtri
 
 WIDEST = math.log(5)
 _Z = 2.1
@@ -36,6 +36,13 @@ class Interval(NamedTuple):
 
     def exp(self) -> "Interval":
         return Interval(*map(math.exp, self))
+
+    def among(self, count: int) -> "Interval":
+        """Stretch a symmetric interval, so that ``count`` of them hold together (Bonferroni)."""
+        if not self.known:
+            return self
+        reach = (self.high - self.value) * float(ndtri(0.025 / max(count, 1)) / ndtri(0.025))
+        return Interval(self.value, self.value - reach, self.value + reach)
 
     def times(self, factor: float) -> "Interval":
         low, high = sorted([self.low * factor, self.high * factor])

@@ -10,7 +10,8 @@ from scipy.stats import chi2
 from adaptive_fs.kinetics.basis import Basis
 from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.lineage import lineage_weights
-from adaptive_fs.kinetics.support import Stays, judge, observe_stays
+from adaptive_fs.kinetics.spectrum import crowding
+from adaptive_fs.kinetics.support import Interval, Stays, judge, observe_stays
 from adaptive_fs.values import Frame, Start
 
 NOISE = np.append(0, np.random.default_rng(0).standard_normal(2000))
@@ -64,3 +65,20 @@ def test_lineage_weights_restore_the_equilibrium_step(history_of):
     weights = lineage_weights(table, basis, table.offsets[n:-1], places)
     assert children[:, 1].mean() > -2.4
     assert np.average(children[:, 1], weights=weights) == pytest.approx(-3, abs=0.12)
+
+
+def test_stretched_intervals_hold_together():
+    errors = np.random.default_rng(1).standard_normal((4000, 8))
+    _, low, high = Interval(0.0, -1.96, 1.96).among(8)
+    assert ((low < errors) & (errors < high)).all(axis=1).mean() == pytest.approx(0.95, abs=0.015)
+
+
+def test_equal_timescales_are_drawn_together_and_distinct_ones_are_not():
+    rng = np.random.default_rng(2)
+    noise = 0.1 * rng.standard_normal((201, 8, 8))
+    noise[1:] += noise[0]
+    equal = np.linalg.eigvalsh(noise + noise.transpose(0, 2, 1))[:, ::-1] / 2
+    logs = np.column_stack([5 + 0.2 * NOISE[:201], equal])
+    pulls, doubts = crowding(logs)
+    assert (pulls[0], doubts[0]) == (0, 0)
+    assert np.ptp(logs[0, 1:] + pulls[1:]) < np.ptp(logs[0, 1:]) / 2
