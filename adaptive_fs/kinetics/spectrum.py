@@ -72,6 +72,7 @@ def crowding(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     with no clear gap is drawn toward its mean until that much is gone. The doubt is the run's
     largest correction.
     """
+    logs = np.where(np.isfinite(logs), logs, np.nan)
     pulls, doubts = np.zeros((2, logs.shape[1]))
     apart = ~(np.abs(np.diff(logs[0])) < np.log(_LEAST_GAP))
     for run in np.split(np.arange(len(pulls)), np.flatnonzero(apart) + 1):
