@@ -139,23 +139,25 @@ def measure(
     i, j = np.triu_indices(size)
     x, y = functions[first].astype("f4"), functions[second].astype("f4")
     middle, step = (x + y) / 2, y - x
-    steps = step[:, i] * step[:, j]
-    shares = np.tile(_lag_shares(balance), len(anchors.rows))
+    shares = np.tile(_lag_shares(balance).astype("f4"), len(anchors.rows))
     lags = anchors.lags // anchors.step
     pair_lags = np.tile(lags, len(anchors.rows))[:, None]
     soon, then = (lags[np.abs(lags[:, None] - t).argmin(axis=0)] for t in (ends // 2, ends))
-    parts = [
-        state_shares(states[first], states[second], n_states),
-        middle,
-        middle[:, i] * middle[:, j] + steps / 4,
-        steps * shares.astype("f4")[:, None] / 2,
-        *(step**2 * (pair_lags == t) * (len(lags) / 2) for t in (1, soon, then)),
-    ]
+    # This table is the largest array of an estimate, so it is filled a column at a time.
+    edges = np.cumsum([n_states, size, len(i), len(i), size, size])
+    table = np.empty((len(first), edges[-1] + size), np.float32)
+    in_states, middles, products, rubbing, *squares = np.split(table, edges, axis=1)
+    in_states[:], middles[:] = state_shares(states[first], states[second], n_states), middle
+    for column, (a, b) in enumerate(zip(i, j, strict=True)):
+        steps = step[:, a] * step[:, b]
+        products[:, column] = middle[:, a] * middle[:, b] + steps / 4
+        rubbing[:, column] = steps * shares / 2
+    for square, t in zip(squares, (1, soon, then), strict=True):
+        square[:] = step**2 * (pair_lags == t) * (len(lags) / 2)
     jump = functions[anchors.rows + anchors.step] - functions[anchors.rows]
     jump *= path_tempering(balance)[:, None]
     paths = np.hstack([jump * path_sums(balance, functions, t) for t in (ends // 2, ends)])
-    of_pairs, of_paths = averages(balance, resampling, np.hstack(parts), paths.astype("f4"))
-    edges = np.cumsum([part.shape[1] for part in parts])[:-1]
+    of_pairs, of_paths = averages(balance, resampling, table, paths.astype("f4"))
     populations, mean, products, rubbing, first_step, *watched = np.split(of_pairs, edges, axis=1)
 
     mass, friction = np.zeros((2, len(mean), size, size))
