@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from xml.etree import ElementTree
 
 import mdtraj as md
 import numpy as np
@@ -20,9 +21,10 @@ MOST_ATOMS = 150
 
 _MOST_TWISTS, _ATOMS_AT_FULL_EFFORT = 100_000, 45
 # Other forces may depend on more than the positions, or hold code that loading would run.
-_PLAIN_FORCES = (
+_PLAIN_TYPES = (
     *("Harmonic", "Periodic", "RB", "CMAP", "Nonbonded", "GBSAOBC"),
     *("Custom", "CMMotionRemover", "Andersen"),
+    *("System", "Continuous", "Discrete"),
 )
 
 Joint = tuple[int, int, int, np.ndarray]
@@ -50,10 +52,13 @@ class TorsionTwister:
     @cached_property
     def _links(self) -> np.ndarray | None:
         """The bonds and constraints, or None if the system cannot be twisted."""
+        # The text is checked before it is loaded, nested forces too. Digits are a force's options.
+        kinds = {node.get("type", "0") for node in ElementTree.fromstring(self._xml).iter()}
+        if not all(kind.isdigit() or kind.startswith(_PLAIN_TYPES) for kind in kinds):
+            return None
         system = openmm.XmlSerializer.deserialize(self._xml)
-        kinds = [type(force).__name__ for force in system.getForces()]
         # A massless atom is frozen or virtual, and neither would follow a twist.
-        if not masses_of(system).all() or not all(k.startswith(_PLAIN_FORCES) for k in kinds):
+        if not masses_of(system).all():
             return None
         held = [system.getConstraintParameters(i)[:2] for i in range(system.getNumConstraints())]
         return np.array([(a.index, b.index) for a, b in self._topology.bonds] + held).reshape(-1, 2)

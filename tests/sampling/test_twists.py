@@ -80,6 +80,34 @@ def test_rings_and_frozen_atoms_are_not_twisted(options, torsions):
     assert twister.torsions == torsions
 
 
+class Tripwire:
+    """A force's function that makes a file when it is unpickled."""
+
+    def __init__(self, file):
+        self.file = file
+
+    def __call__(self, state):
+        raise AssertionError
+
+    def __reduce__(self):
+        return Path.touch, (self.file,)
+
+
+@pytest.mark.skipif(not hasattr(openmm, "PythonForce"), reason="this OpenMM stores no code")
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_code_in_a_stored_system_is_not_run(tmp_path, is_nested):
+    xml, topology = chain_of_four("turn")
+    system = openmm.XmlSerializer.deserialize(xml)
+    force = openmm.PythonForce(Tripwire(tmp_path / "ran"))
+    if is_nested:
+        inner, force = force, openmm.CustomCVForce("inner")
+        force.addCollectiveVariable("inner", inner)
+    system.addForce(force)
+    xml = openmm.XmlSerializer.serialize(system)
+    assert TorsionTwister(xml, topology, {"t": (0, 1, 2, 3)}, None).torsions == []
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_short_campaign_weighs_the_rare_basin_of_alanine(campaign):
     system = Peptide(DIPEPTIDE)
     adaptive = campaign(system, 1)
