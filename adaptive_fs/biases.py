@@ -1,0 +1,101 @@
+"""A bias as plain data, from which both OpenMM's force and any frame's energy can be made.
+
+Atoms are numbered within the solute. Units are nm, radians and kJ/mol.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Between the unweighted centres of two groups; ``periodic`` takes the nearest image."""
+
+    first: tuple[int, ...]
+    second: tuple[int, ...]
+    periodic: bool
+
+
+@dataclass(frozen=True)
+class Torsion:
+    """The sine or the cosine of ``symmetry`` times a dihedral angle, or that angle itself."""
+
+    atoms: tuple[int, ...]
+    symmetry: int
+    part: Literal["sin", "cos", "angle"]
+
+
+@dataclass(frozen=True)
+class Contacts:
+    """The mean over ``pairs`` of 1 / (1 + exp(steepness (r − cutoff))).
+
+    A pair is (atom, atom, cutoff, periodic), the last as for a ``Distance``.
+    """
+
+    pairs: tuple[tuple[int, int, float, bool], ...]
+    steepness: float
+
+
+Definition = Distance | Torsion | Contacts
+"""What a feature is in terms of atoms. A feature that has one can be made a force."""
+
+
+@dataclass(frozen=True)
+class Term:
+    """``coefficient`` times the feature ``name``, or times its logarithm."""
+
+    name: str
+    definition: Definition
+    coefficient: float = 1.0
+    logarithm: bool = False
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    """A collective variable: a sum of terms, or one torsion's angle from −π to π."""
+
+    name: str
+    terms: tuple[Term, ...]
+
+    @property
+    def is_angle(self) -> bool:
+        first = self.terms[0].definition
+        return isinstance(first, Torsion) and first.part == "angle"
+
+
+@dataclass(frozen=True)
+class Potential:
+    """A cubic spline through ``energies``, at even steps of a coordinate from ``low`` to ``high``.
+
+    It is periodic for an angle. Otherwise it is a natural spline, level beyond its ends.
+    """
+
+    coordinate: Coordinate
+    low: float
+    high: float
+    energies: tuple[float, ...]
+
+
+Bias = tuple[Potential, ...]
+"""Potentials that are added to the force field."""
+
+_KINDS = {
+    kind.__name__: kind for kind in (Distance, Torsion, Contacts, Term, Coordinate, Potential)
+}
+
+
+def to_json(value: Any) -> Any:
+    """Turn any of these values, or a tuple of them, into JSON values."""
+    if isinstance(value, tuple):
+        return [to_json(item) for item in value]
+    if (kind := type(value).__name__) in _KINDS:
+        return {"kind": kind} | {key: to_json(item) for key, item in vars(value).items()}
+    return value
+
+
+def from_json(saved: Any) -> Any:
+    if isinstance(saved, list):
+        return tuple(from_json(item) for item in saved)
+    if isinstance(saved, dict):
+        return _KINDS[saved["kind"]](**{k: from_json(v) for k, v in saved.items() if k != "kind"})
+    return saved
