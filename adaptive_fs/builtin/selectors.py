@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from adaptive_fs.features.naming import columns_named, torsion_groups
 from adaptive_fs.hookspecs import Provider, hookimpl
 from adaptive_fs.options import Options
-from adaptive_fs.selection.pins import Preset, check_preset, pinned_columns
+from adaptive_fs.selection.pins import Preset, check_preset, kept_columns, pinned_columns
 
 if TYPE_CHECKING:
     from adaptive_fs.selection.problem import SelectionProblem
@@ -78,7 +78,7 @@ class LaplacianSearch(Options):
             problem.rng,
             **self.model_dump(exclude={"pinned"}),
             groups=torsion_groups(problem.names),
-            pinned=problem.columns(self.pinned),
+            pinned=[] if self.preset == "paper" else _kept(problem, self.pinned, self.n_features),
             inherited=[columns for columns in inherited if columns],
         )
         problem.state["population"] = [
@@ -101,7 +101,7 @@ class LaplacianRanking(Options):
     def select(self, problem: SelectionProblem) -> list[str]:
         from adaptive_fs.selection.choose import top_laplacian
 
-        groups, pinned = torsion_groups(problem.names), problem.columns(self.pinned)
+        groups, pinned = torsion_groups(problem.names), _kept(problem, self.pinned, self.n_features)
         columns = top_laplacian(problem.scorer, self.n_features, groups, pinned)
         return [problem.names[column] for column in columns]
 
@@ -125,6 +125,11 @@ class FixedFeatures(Options):
 
     def select(self, problem: SelectionProblem) -> list[str]:
         return [problem.names[column] for column in problem.columns(self.features)]
+
+
+def _kept(problem: SelectionProblem, pinned: tuple[str, ...], n_features: int | None) -> list[int]:
+    groups = torsion_groups(problem.names)
+    return kept_columns(groups, problem.columns(pinned), problem.columns(problem.found), n_features)
 
 
 @hookimpl

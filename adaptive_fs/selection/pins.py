@@ -28,3 +28,15 @@ def pinned_columns(
             f"n_features is {n_features}; raise it or pin fewer"
         )
     return columns
+
+
+def kept_columns(
+    groups: Sequence[int], pinned: Sequence[int], found: Sequence[int], n_features: int | None
+) -> list[int]:
+    """Return the pinned columns and, in order, as many of the ``found`` as fit beside them."""
+    kept = pinned_columns(groups, pinned, n_features)
+    for column in found:
+        wider = pinned_columns(groups, [*kept, column], None)
+        if n_features is None or len(wider) <= n_features:
+            kept = wider
+    return kept

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from adaptive_fs.features.naming import columns_named
+from adaptive_fs.selection.contrast import Contrast as Contrast
 from adaptive_fs.selection.scorer import MAX_PAIRS, GMRQScorer
 from adaptive_fs.selection.screen import MOST_CANDIDATES
 from adaptive_fs.values import State
@@ -18,6 +19,10 @@ class SelectionProblem:
     may be read from disk on each access, and may not fit in memory. ``rng`` is the only source of
     randomness that a selector may use. ``state`` is the selector's own dict of JSON values and
     arrays, which the host saves and hands back next epoch. ``lag`` is in frames.
+
+    ``contrast`` is the question, if there is one. It holds the biased segments too, which
+    ``arrays`` does not. ``found`` names features that are known to carry the process, from
+    exploring or from the structure.
     """
 
     def __init__(
@@ -34,10 +39,13 @@ class SelectionProblem:
         families: Sequence[int] | None = None,
         threads: int = 1,
         max_pairs: int | None = None,
+        contrast: Contrast | None = None,
+        found: Sequence[str] = (),
     ) -> None:
         self.names, self.arrays, self.rng, self.state = list(names), arrays, rng, state
         self.lag, self.dim, self.n_clusters, self.n_timescales = lag, dim, n_clusters, n_timescales
         self.families, self.threads = families, threads
+        self.contrast, self.found = contrast, list(found)
         # Enough for the covariances and the counts, and little enough to redo every epoch.
         self.max_pairs = max_pairs or min(MAX_PAIRS, max(4_000, 20 * len(names), 30 * n_clusters))
         # Drawn now, so that scores do not depend on what the selector draws first.
@@ -57,6 +65,10 @@ class SelectionProblem:
             random_state=self._random_seed,
             threads=self.threads,
         )
+
+    @property
+    def score_name(self) -> str:
+        return "GMRQ"
 
     def columns(self, names: Iterable[str]) -> list[int]:
         return columns_named(self.names, [names] if isinstance(names, str) else names)
