@@ -19,7 +19,7 @@ _PINNED = "Names of features that are always chosen."
 
 
 class LaplacianSearch(Options):
-    """Genetic search from a Laplacian ranking, under cross-validated GMRQ."""
+    """Genetic search from a Laplacian ranking, under the committor score or GMRQ."""
 
     preset: Preset = Field(
         default="default", description="`paper` is the procedure of George et al. (2020)."
@@ -30,12 +30,13 @@ class LaplacianSearch(Options):
         le=1_500,
         description="How many to choose, pinned ones included. Torsions come in pairs, so an odd "
         "number may give one fewer. By default it is searched, up to 40 besides the "
-        "pinned.",
+        "pinned, or 10 for a question.",
     )
     pinned: tuple[str, ...] = Field(default=(), description=_PINNED)
     fall_back: bool = Field(
         default=True,
-        description="Use all features when no subset beats them. The `paper` preset never does.",
+        description="Use all features when no subset beats them. This never happens for a "
+        "question, or with the `paper` preset.",
     )
     population: int | None = Field(
         None,
@@ -66,25 +67,35 @@ class LaplacianSearch(Options):
         pinned_columns(torsion_groups(names), columns_named(names, self.pinned), self.n_features)
 
     def select(self, problem: SelectionProblem) -> list[str]:
-        from adaptive_fs.selection.choose import choose
+        from adaptive_fs.selection.choose import choose, choose_for_states
 
+        kept: list[int] = []
+        if self.preset == "paper":
+            problem.tells_states_apart = False
+        else:
+            kept = _kept(problem, self.pinned, self.n_features)
+            if kept and _awaits_a_second_state(problem):
+                return [problem.names[column] for column in kept]
+        # What was fit under one score is a poor start under the other.
+        key = "population for states" if problem.tells_states_apart else "population"
         known = {name: column for column, name in enumerate(problem.names)}
         inherited = [
-            [known[name] for name in names if name in known]
-            for names in problem.state.get("population", [])
+            [known[name] for name in names if name in known] for names in problem.state.get(key, [])
         ]
-        choice = choose(
-            problem.scorer,
-            problem.rng,
-            **self.model_dump(exclude={"pinned"}),
-            groups=torsion_groups(problem.names),
-            pinned=[] if self.preset == "paper" else _kept(problem, self.pinned, self.n_features),
-            inherited=[columns for columns in inherited if columns],
-        )
-        problem.state["population"] = [
-            [problem.names[column] for column in columns] for columns in choice.population[:8]
-        ]
-        return [problem.names[column] for column in choice.columns]
+        settings = self.model_dump(include={"n_features", "population", "generations"}) | {
+            "groups": torsion_groups(problem.names),
+            "pinned": kept,
+            "inherited": [columns for columns in inherited if columns],
+        }
+        if problem.tells_states_apart:
+            population = choose_for_states(problem.committor_scorer, problem.rng, **settings)
+            chosen = population[0]
+        else:
+            settings["fall_back"] = self.fall_back and problem.contrast is None
+            choice = choose(problem.scorer, problem.rng, preset=self.preset, **settings)
+            chosen, population = choice.columns, choice.population
+        problem.state[key] = [[problem.names[c] for c in columns] for columns in population[:8]]
+        return [problem.names[column] for column in chosen]
 
 
 class LaplacianRanking(Options):
@@ -101,8 +112,10 @@ class LaplacianRanking(Options):
     def select(self, problem: SelectionProblem) -> list[str]:
         from adaptive_fs.selection.choose import top_laplacian
 
-        groups, pinned = torsion_groups(problem.names), _kept(problem, self.pinned, self.n_features)
-        columns = top_laplacian(problem.scorer, self.n_features, groups, pinned)
+        columns = _kept(problem, self.pinned, self.n_features)
+        if not (columns and _awaits_a_second_state(problem)):
+            groups = torsion_groups(problem.names)
+            columns = top_laplacian(problem.judge, self.n_features, groups, columns).tolist()
         return [problem.names[column] for column in columns]
 
 
@@ -130,6 +143,11 @@ class FixedFeatures(Options):
 def _kept(problem: SelectionProblem, pinned: tuple[str, ...], n_features: int | None) -> list[int]:
     groups = torsion_groups(problem.names)
     return kept_columns(groups, problem.columns(pinned), problem.columns(problem.found), n_features)
+
+
+def _awaits_a_second_state(problem: SelectionProblem) -> bool:
+    """Until then the data say nothing of the question, and what was found is the best guess."""
+    return problem.contrast is not None and not problem.tells_states_apart and bool(problem.found)
 
 
 @hookimpl

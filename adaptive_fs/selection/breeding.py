@@ -2,31 +2,46 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, count
+from typing import Protocol
 
 import numpy as np
 
 from adaptive_fs.selection.genes import Genes, Subset
-from adaptive_fs.selection.linear import RIDGE, LinearGuide
+from adaptive_fs.selection.linear import RIDGE
 
 _MOST_GREEDY = 40
 _RIDGES = (RIDGE, 0.02, 0.5)
+
+
+class Guide(Protocol):
+    """Cheap advice on candidates, which ``rows`` index. ``count`` processes are to be carried."""
+
+    count: int
+    alone: np.ndarray
+    """Each candidate's merit by itself."""
+
+    def gains(self, rows: np.ndarray, ridge: float = ...) -> np.ndarray:
+        """Estimate what each candidate would add to ``rows``."""
+
+    def shares(self, rows: np.ndarray) -> np.ndarray:
+        """Return how much each of ``rows`` weighs among them."""
 
 
 class Breeder:
     """``ranked`` lists the genes by Laplacian score, best first."""
 
     def __init__(
-        self, genes: Genes, guide: LinearGuide, ranked: list[int], rng: np.random.Generator
+        self, genes: Genes, guide: Guide, ranked: list[int], rng: np.random.Generator
     ) -> None:
         self.genes, self.guide, self.ranked, self.rng = genes, guide, ranked, rng
-        self.slowest = genes.best_first(guide.autocorrelation)
+        self.best_alone = genes.best_first(guide.alone)
 
     def founders(self) -> Iterator[Subset]:
         """Yield subsets without end, the plainest guesses first. No one recipe suits all data."""
         genes, rng = self.genes, self.rng
         greedy = self._greedy(genes.most, _RIDGES[0], 1)
         usual = 2 * self.guide.count
-        for wishes in (greedy, self.ranked, self.slowest):
+        for wishes in (greedy, self.ranked, self.best_alone):
             yield genes.take(wishes, usual)
         for width in (usual // 2, 2 * usual, usual // 4, 3 * usual // 4, 4 * usual):
             yield genes.take(greedy, width)
@@ -36,7 +51,7 @@ class Breeder:
             recipes = [
                 self._greedy(width, _RIDGES[turn % len(_RIDGES)], rng.uniform(0.2, 0.7)),
                 self._shaken(self.ranked, width),
-                self._shaken(self.slowest, width),
+                self._shaken(self.best_alone, width),
                 self._similar_to(int(rng.integers(len(genes)))),
                 rng.permutation(len(genes)).tolist(),
             ]
@@ -50,7 +65,7 @@ class Breeder:
         while self.genes.width(chosen) < width and len(chosen) < len(self.genes):
             wishes = [gene for gene in self.helpful(chosen, ridge) if gene not in chosen]
             chosen.append(wishes[min(self.rng.geometric(share), len(wishes)) - 1])
-        return [*chosen, *self.slowest]
+        return [*chosen, *self.best_alone]
 
     def helpful(self, subset: Sequence[int], ridge: float = _RIDGES[0]) -> list[int]:
         return self.genes.best_first(self.guide.gains(self.genes.rows_of(subset), ridge))
@@ -77,9 +92,9 @@ class Breeder:
         return genes.take(chain(kept, wishes, lost), genes.width(kept + wishes[:add]))
 
     def by_share(self, subset: Sequence[int]) -> list[int]:
-        """Order a subset's genes by their weight in its slow components, heaviest first."""
+        """Order a subset's genes by their weight in it, heaviest first."""
         rows = self.genes.rows_of(subset)
-        shares = np.zeros(len(self.guide.autocorrelation))
+        shares = np.zeros(len(self.guide.alone))
         if len(rows):
             shares[rows] = self.guide.shares(rows)
         return sorted(subset, key=lambda gene: -shares[self.genes.rows[gene]].sum())

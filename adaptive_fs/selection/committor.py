@@ -33,12 +33,13 @@ MOST_PAIRS = 8_000
 _TINY = 1e-12
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Verdict:
-    """A cross-validated score, with its standard error over the folds."""
+    """A cross-validated score, with its standard error over the folds, at some shrinkage."""
 
     score: float
     error: float
+    shrinkage: float
 
 
 class FoldMoments:
@@ -90,12 +91,18 @@ class FoldMoments:
         matrix -= BOUNDARY_WEIGHT * offsets.swapaxes(-1, -2) @ offsets
         return matrix, (centres + offsets)[..., 1:, :]
 
-    @cached_property
-    def whole(self) -> tuple[np.ndarray, np.ndarray]:
-        """C of all folds together, and each state's mean less the mean over the states."""
-        totals = (each.sum(axis=0) for each in (self.counts, self.sums, self.squares))
-        matrix, means = self._model(next(totals), next(totals), next(totals), self.centres)
+    def model(self, without: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return C, and each state's mean less the mean over the states, of all folds but one."""
+        counts, sums, squares = self.counts.sum(axis=0), self.sums.sum(axis=0), self._all_squares
+        if without is not None:
+            counts, sums = counts - self.counts[without], sums - self.sums[without]
+            squares = squares - self.squares[without]
+        matrix, means = self._model(counts, sums, squares, self.centres)
         return matrix, means - means.mean(axis=0)
+
+    @cached_property
+    def _all_squares(self) -> np.ndarray:
+        return self.squares.sum(axis=0, dtype=np.float64)
 
     def losses(self, rows: np.ndarray, shrinkages: np.ndarray = SHRINKAGES) -> np.ndarray:
         """Fit without each fold and test on it. Return (shrinkages, folds, terms) summed losses."""
@@ -119,33 +126,29 @@ class FoldMoments:
         return (spread + offset) * self._factors
 
     def score_of(self, loss: float) -> float:
-        return 2 * (self.n_states - 1) / max(loss, _TINY) - 2 / BOUNDARY_WEIGHT
+        return float(2 * (self.n_states - 1) / max(loss, _TINY) - 2 / BOUNDARY_WEIGHT)
 
-    def verdicts(self, rows: np.ndarray) -> list[Verdict]:
-        """Return the cross-validated score at each of ``SHRINKAGES``."""
-        losses, totals = self.losses(rows), self.counts.sum(axis=0)
+    def verdicts(self, losses: np.ndarray) -> list[Verdict]:
+        """Pool the folds' ``losses`` into a score at each of ``SHRINKAGES``."""
+        totals = self.counts.sum(axis=0)
         means = losses.sum(axis=1) / totals
         # The variance of a ratio estimator, since folds hold unequal shares of each state.
         residuals = ((losses - means[:, None] * self.counts) / totals).sum(axis=2)
         n_folds = len(self.counts)
         errors = np.sqrt((residuals**2).sum(axis=1) * n_folds / (n_folds - 1))
-        return [
-            Verdict(self.score_of(loss), self.score_of(loss) - self.score_of(loss + error))
-            for loss, error in zip(means.sum(axis=1).tolist(), errors.tolist(), strict=True)
-        ]
+        verdicts = []
+        for loss, error, shrinkage in zip(means.sum(axis=1), errors, SHRINKAGES, strict=True):
+            score = self.score_of(loss)
+            verdicts.append(Verdict(score, score - self.score_of(loss + error), float(shrinkage)))
+        return verdicts
 
     def shrinkage(self, rows: np.ndarray) -> float:
         """Return the greatest shrinkage that scores within a standard error of the best."""
         if self.n_validated < 2:
             return float(SHRINKAGES[0])
-        verdicts = self.verdicts(rows)
-        best = max(verdicts, key=lambda verdict: verdict.score)
-        return float(SHRINKAGES[[v.score >= best.score - best.error for v in verdicts].index(True)])
-
-    def slopes(self, rows: np.ndarray, shrinkage: float) -> np.ndarray:
-        """Return the (rows, states) coefficients of the committors, fitted on all folds."""
-        matrix, gaps = self.whole
-        return _slopes(matrix[rows[:, None], rows], gaps[:, rows], np.array([shrinkage]))[0]
+        verdicts = self.verdicts(self.losses(rows))
+        best = max(verdicts)
+        return max(v.shrinkage for v in verdicts if v.score >= best.score - best.error)
 
 
 def _slopes(matrix: np.ndarray, gaps: np.ndarray, shrinkages: np.ndarray) -> np.ndarray:
@@ -167,6 +170,15 @@ def _slopes(matrix: np.ndarray, gaps: np.ndarray, shrinkages: np.ndarray) -> np.
     return axes @ np.linalg.solve(curvature, BOUNDARY_WEIGHT * parted)
 
 
+def scores_alone(sample: ContrastSample, table: np.ndarray) -> np.ndarray:
+    """Return g² / C for each column of a sample's ``table``, with no covariances between them."""
+    steps = table[sample.steps.places] - table[sample.later]
+    motion = np.average(steps**2, axis=0, weights=sample.steps.weights)
+    motion += BOUNDARY_WEIGHT * sum(table[state.places].var(axis=0) for state in sample.states)
+    means = [table[state.places].mean(axis=0) for state in sample.states]
+    return np.var(means, axis=0) / (motion + _TINY)
+
+
 def fit_committor(
     contrast: Contrast, columns: Sequence[int], logarithm: Sequence[bool], lag: int = 1
 ) -> np.ndarray:
@@ -180,7 +192,8 @@ def fit_committor(
     sample, rows = ContrastSample(contrast, lag, MOST_PAIRS), np.arange(len(columns))
     with single_threaded_blas():
         moments = FoldMoments(sample, np.asarray(columns, int), np.asarray(logarithm, bool))
-        slopes = moments.slopes(rows, moments.shrinkage(rows))
-        rises = (moments.whole[1] @ slopes).diagonal() * moments.n_states / (moments.n_states - 1)
+        matrix, gaps = moments.model()
+        slopes = _slopes(matrix, gaps, np.array([moments.shrinkage(rows)]))[0]
+    rises = (gaps @ slopes).diagonal() * len(gaps) / (len(gaps) - 1)
     scale = rises[:, None] * moments.spans
     return np.divide(slopes.T, scale, out=np.zeros_like(scale), where=scale > 0)[1:]

@@ -46,6 +46,11 @@ class Contrast:
         return np.flatnonzero(np.bincount(self.labels + 1)[1:]).tolist()
 
 
+def taken_as_logarithms(names: Sequence[str]) -> list[bool]:
+    """Flag the distances. A committor changes at contact, and is nearly level far from it."""
+    return [name.startswith("distance(") for name in names]
+
+
 @dataclass(frozen=True)
 class Draw:
     """Frames, as places in a sample's ``frames``, each with a fold and a weight."""

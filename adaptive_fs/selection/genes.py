@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from adaptive_fs.selection.scorer import GMRQScorer
-
 Subset = tuple[int, ...]
 """Genes, sorted."""
 
@@ -13,7 +11,7 @@ _DUPLICATE = 1 - 1e-6
 
 
 class Genes:
-    """Groups the scorer's candidates, leaving out those that only repeat others.
+    """Groups a scorer's candidates, leaving out those whose ``covariance`` shows to be repeats.
 
     ``rows[g]`` are gene g's places among the candidates, and ``columns[g]`` all its columns. The
     ``pinned`` columns are in every subset and are no genes.
@@ -22,21 +20,21 @@ class Genes:
 
     def __init__(
         self,
-        scorer: GMRQScorer,
+        candidates: np.ndarray,
+        covariance: np.ndarray,
         groups: Sequence[int],
         pinned: Sequence[int],
         least: int,
         most: int,
     ) -> None:
         group_of, self.pinned = np.asarray(groups), np.array(pinned, int)
-        is_pinned = np.isin(scorer.candidates, self.pinned)
+        is_pinned = np.isin(candidates, self.pinned)
         self.pinned_rows = np.flatnonzero(is_pinned)
-        instant = scorer.table.covariances[0]
-        spread = np.sqrt(instant.diagonal().clip(1e-12))
-        self.similarity = np.abs(instant) / spread / spread[:, None]
+        spread = np.sqrt(covariance.diagonal().clip(1e-12))
+        self.similarity = np.abs(covariance) / spread / spread[:, None]
         same = self.similarity > _DUPLICATE
         fresh = ~(np.tril(same, -1).any(axis=1) | same[is_pinned].any(axis=0) | is_pinned)
-        candidate_groups = group_of[scorer.candidates]
+        candidate_groups = group_of[candidates]
         kept = dict.fromkeys(candidate_groups[fresh].tolist())
         self.rows = [np.flatnonzero(candidate_groups == group) for group in kept]
         self.columns = [np.flatnonzero(group_of == group) for group in kept]

@@ -19,7 +19,8 @@ class LinearGuide:
     def __init__(self, scorer: GMRQScorer) -> None:
         self.table, self.count = scorer.table, min(scorer.dim, scorer.n_timescales)
         self.instant, self.lagged = scorer.table.covariances
-        self.autocorrelation = self.lagged.diagonal() / self.instant.diagonal().clip(1e-12)
+        # A feature's merit by itself is its autocorrelation.
+        self.alone = self.lagged.diagonal() / self.instant.diagonal().clip(1e-12)
 
     def _solve(self, rows: np.ndarray, count: int, ridge: float) -> tuple[np.ndarray, np.ndarray]:
         block = rows[:, None], rows
@@ -61,7 +62,7 @@ class LinearGuide:
         place of the fastest of them.
         """
         if not len(rows):
-            return self.autocorrelation
+            return self.alone
         top, own, coupling = self._remainders(rows, ridge)
         gap = np.abs(top - own)
         replaced = top[-1] if len(top) == self.count else 0
@@ -70,7 +71,7 @@ class LinearGuide:
     def overlooked(self, rows: np.ndarray) -> np.ndarray:
         """Return the autocorrelation of remainders much slower than what ``rows`` hold, else 0."""
         if not len(rows):
-            return self.autocorrelation.clip(0)
+            return self.alone.clip(0)
         top, own, _ = self._remainders(rows, _FAINT_RIDGE)
         # Undo what the ridge does to a feature that is slow by itself.
         own = own * (1 + _FAINT_RIDGE)

@@ -5,11 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
+from adaptive_fs.errors import TooFewData
 from adaptive_fs.features.naming import columns_named
+from adaptive_fs.selection.committor_scorer import CommittorScorer
 from adaptive_fs.selection.contrast import Contrast as Contrast
+from adaptive_fs.selection.contrast import taken_as_logarithms
 from adaptive_fs.selection.scorer import MAX_PAIRS, GMRQScorer
 from adaptive_fs.selection.screen import MOST_CANDIDATES
 from adaptive_fs.values import State
+
+GMRQ, COMMITTOR_SCORE = "GMRQ", "committor score"
 
 
 class SelectionProblem:
@@ -22,7 +27,8 @@ class SelectionProblem:
 
     ``contrast`` is the question, if there is one. It holds the biased segments too, which
     ``arrays`` does not. ``found`` names features that are known to carry the process, from
-    exploring or from the structure.
+    exploring or from the structure. ``tells_states_apart`` says whether the score is the
+    committor score, as it is once two of the question's states have been visited.
     """
 
     def __init__(
@@ -46,6 +52,7 @@ class SelectionProblem:
         self.lag, self.dim, self.n_clusters, self.n_timescales = lag, dim, n_clusters, n_timescales
         self.families, self.threads = families, threads
         self.contrast, self.found = contrast, list(found)
+        self.tells_states_apart = contrast is not None and len(contrast.visited) >= 2
         # Enough for the covariances and the counts, and little enough to redo every epoch.
         self.max_pairs = max_pairs or min(MAX_PAIRS, max(4_000, 20 * len(names), 30 * n_clusters))
         # Drawn now, so that scores do not depend on what the selector draws first.
@@ -53,7 +60,7 @@ class SelectionProblem:
 
     @cached_property
     def scorer(self) -> GMRQScorer:
-        """The scorer behind ``score``, which takes columns. Building it may raise TooFewData."""
+        """The GMRQ scorer, which takes columns. Building it may raise TooFewData."""
         return GMRQScorer(
             self.arrays,
             lag=self.lag,
@@ -66,22 +73,34 @@ class SelectionProblem:
             threads=self.threads,
         )
 
+    @cached_property
+    def committor_scorer(self) -> CommittorScorer:
+        """The scorer for the question, which takes columns. Building it may raise TooFewData."""
+        if self.contrast is None:
+            raise TooFewData("there are no states to tell apart")
+        return CommittorScorer(self.contrast, taken_as_logarithms(self.names), lag=self.lag)
+
+    @property
+    def judge(self) -> GMRQScorer | CommittorScorer:
+        """The scorer behind ``score``."""
+        return self.committor_scorer if self.tells_states_apart else self.scorer
+
     @property
     def score_name(self) -> str:
-        return "GMRQ"
+        return COMMITTOR_SCORE if self.tells_states_apart else GMRQ
 
     def columns(self, names: Iterable[str]) -> list[int]:
         return columns_named(self.names, [names] if isinstance(names, str) else names)
 
     def score(self, names: Iterable[str]) -> float:
-        """Return the cross-validated GMRQ of the named features; higher is better."""
-        return self.scorer(self.scored_columns(names))
+        """Return the cross-validated score of the named features; higher is better."""
+        return self.judge(self.scored_columns(names))
 
     def scored_columns(self, names: Iterable[str]) -> np.ndarray:
         """Of more than 1,500 features, those that pass the screen stand in for the rest."""
         columns = np.array(self.columns(names), int)
         if len(columns) > MOST_CANDIDATES:
-            screened = np.intersect1d(columns, self.scorer.candidates)
+            screened = np.intersect1d(columns, self.judge.candidates)
             return screened if len(screened) else columns
         return columns
 

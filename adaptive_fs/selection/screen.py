@@ -6,7 +6,7 @@ from adaptive_fs.selection.sample import Sample
 from adaptive_fs.selection.table import Table
 
 MOST_CANDIDATES = 1_500
-_KEPT = 600
+KEPT = 600
 _SLOWEST_READ = 8_000
 _MOST_VALUES_READ = 150_000_000
 _BLOCK = 400
@@ -20,7 +20,7 @@ def screen(sample: Sample, columns: np.ndarray) -> np.ndarray:
     """
     if len(columns) <= MOST_CANDIDATES:
         return columns
-    count = max(_KEPT, min(_SLOWEST_READ, _MOST_VALUES_READ // len(sample.frames)))
+    count = max(KEPT, min(_SLOWEST_READ, _MOST_VALUES_READ // len(sample.frames)))
     slowest = np.argsort(-sample.survey.autocorrelation(columns), kind="stable")[:count]
     columns = np.sort(columns[slowest])
     values, merit = sample.table(columns), np.zeros(len(columns))
@@ -29,7 +29,7 @@ def screen(sample: Sample, columns: np.ndarray) -> np.ndarray:
         merit[block] = _fresh_slow_variance(
             *Table(sample, columns[block], values[block]).covariances
         )
-    return np.sort(columns[np.argsort(-merit, kind="stable")[:_KEPT]])
+    return np.sort(columns[np.argsort(-merit, kind="stable")[:KEPT]])
 
 
 def _fresh_slow_variance(instant: np.ndarray, lagged: np.ndarray) -> np.ndarray:

@@ -33,3 +33,18 @@ def planted(relaxing):
         return list(values)
 
     return make
+
+
+@pytest.fixture(scope="session")
+def decoyed(relaxing):
+    """Make arrays and each frame's state. Three noisy features follow the process between the
+    states, 20 more follow far slower decoys, and 20 are fast noise."""
+
+    def make(seed, n_trajectories=50, length=1000):
+        times = [30, *[0.1] * 3, *np.geomspace(200, 2000, 20), *np.geomspace(0.5, 10, 20)]
+        values = np.array(relaxing(times, n_trajectories, length, seed))
+        process, values = values[..., 0], values[..., 1:]
+        values[..., :3] = process[..., None] + 0.5 * values[..., :3]
+        return list(values), list(np.select([process < -0.7, process > 0.7], [0, 1], -1))
+
+    return make
