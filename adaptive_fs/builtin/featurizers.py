@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PlainSerializer, PositiveFloat, PositiveInt
 
 from adaptive_fs.errors import InputError
 from adaptive_fs.hookspecs import Provider, hookimpl
-from adaptive_fs.options import InputFile, Options
+from adaptive_fs.options import Dimension, InputFile, Length, Options
 from adaptive_fs.values import Features
 
 if TYPE_CHECKING:
     import mdtraj as md
 
-    Table = Callable[[md.Trajectory], Features]
+    from adaptive_fs.biases import Definition
+
+    class Table(Protocol):
+        def definitions(self, boxed: bool) -> dict[str, Definition]: ...
+        def __call__(self, trajectory: md.Trajectory) -> Features: ...
+
+
+_PER_LENGTH = Dimension("an inverse length", "50/nm", {"/nm": 1, "/A": 10})
+_PerLength = Annotated[
+    float, Field(gt=0), BeforeValidator(_PER_LENGTH.parse), PlainSerializer(_PER_LENGTH.format)
+]
 
 _MOST_DEFAULT_TORSIONS = 320
 _MOST_DEFAULT_DISTANCES = 300
@@ -33,13 +44,20 @@ def _tables() -> ModuleType:
 
 class _Featurizer(Options):
     def featurize(self, trajectory: md.Trajectory) -> Features:
+        return self._table_for(trajectory)(trajectory)
+
+    def definitions(self, trajectory: md.Trajectory) -> dict[str, Definition]:
+        """Return what each feature that can be made a force is, in terms of atoms, by its name."""
+        return self._table_for(trajectory).definitions(trajectory.unitcell_lengths is not None)
+
+    def _table_for(self, trajectory: md.Trajectory) -> Table:
         from adaptive_fs.features.structure import structure_of
 
         tables = structure_of(trajectory.topology).tables
         if self not in tables:
             frame = trajectory.slice(0, copy=False)
             tables[self] = self._table(frame)
-        return tables[self](trajectory)
+        return tables[self]
 
     def _table(self, frame: md.Trajectory) -> Table:
         raise NotImplementedError
@@ -174,8 +192,42 @@ class Rmsd(_Featurizer):
         return _tables().rmsd(frame, self.reference, self.selection, self.label)
 
 
-def default_feature_tables(topology: md.Topology) -> list[dict[str, Any]]:
-    """Return the [[features]] tables that suit a topology: at most about 1,300 features."""
+class NativeContacts(_Featurizer):
+    """The fraction of a reference structure's contacts that are formed."""
+
+    reference: InputFile = Field(description="A structure file. Its first frame is used.")
+    selection: str | None = Field(
+        default=None,
+        description="An MDTraj selection, made in both structures, whose heavy atoms are used. By "
+        "default the amino acids.",
+    )
+    label: str | None = Field(
+        default=None, description="Names the feature `q(label)`. By default the file's stem."
+    )
+    cutoff: Annotated[Length, Field(gt=0)] | None = Field(
+        default=None,
+        description="Atoms this close in the reference are in contact. By default 0.45 nm, or "
+        "1 nm between CA atoms where there are no side chains.",
+    )
+    beta: _PerLength = Field(default=50.0, description="How sharply a contact breaks.")
+    lambda_constant: PositiveFloat | None = Field(
+        default=None,
+        description="A contact is half formed at this many times its length in the reference. By "
+        "default 1.8, or 1.2 where there are no side chains.",
+    )
+
+    def _table(self, frame: md.Trajectory) -> Table:
+        options = self.selection, self.label, self.cutoff, self.beta, self.lambda_constant
+        return _tables().native_contacts(frame, self.reference, *options)
+
+
+def default_feature_tables(
+    topology: md.Topology, start_structure: Path | None = None
+) -> list[dict[str, Any]]:
+    """Return the [[features]] tables that suit a topology: at most about 1,300 features.
+
+    ``start_structure`` is a file of the same molecules. If they are folded in it, Q is added.
+    """
     from adaptive_fs.features.structure import structure_of
 
     structure = structure_of(topology)
@@ -202,6 +254,9 @@ def default_feature_tables(topology: md.Topology) -> list[dict[str, Any]]:
         names = sorted({structure.kinds[residue] for residue in structure.ligands})
         ligands = " or ".join(f"resname '{name}'" for name in names)
         tables.append({"name": "rotatable-torsions", "selection": ligands, "required": False})
+    if start_structure and _tables().holds_a_fold(start_structure):
+        reference = str(start_structure.absolute())
+        tables.append({"name": "native-contacts", "reference": reference, "label": "start"})
     return tables
 
 
@@ -216,3 +271,4 @@ def afs_featurizers() -> Iterator[Provider]:
     yield Provider("distances", ListedDistances)
     yield Provider("torsions", ListedTorsions)
     yield Provider("rmsd", Rmsd)
+    yield Provider("native-contacts", NativeContacts)

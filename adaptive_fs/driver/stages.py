@@ -27,6 +27,7 @@ class Stages:
     """
 
     config_model = Config
+    start_structure: Path | None = None
 
     def __init__(self, table: Mapping[str, Any], base: Path, directory: CampaignDirectory) -> None:
         self.directory = directory
@@ -46,7 +47,9 @@ class Stages:
         return [self.registry.build(FEATURIZER, table, "features", self.files) for table in tables]
 
     def featurizers_for(self, topology: md.Topology) -> list[Stage]:
-        return self._named_featurizers or self._build_featurizers(default_feature_tables(topology))
+        return self._named_featurizers or self._build_featurizers(
+            default_feature_tables(topology, self.start_structure)
+        )
 
     def recipe_for(self, topology: md.Topology) -> FeatureRecipe:
         return FeatureRecipe.of(self.featurizers_for(topology), self.registry.files, self.files)

@@ -4,18 +4,20 @@ Within a molecule the distance is that in the whole molecule, even if an image l
 happens for an extended chain in a small box. Between molecules it is that to the nearest image.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 import mdtraj as md
 import numpy as np
 
+from adaptive_fs.biases import Definition, Distance
 from adaptive_fs.errors import InputError
 from adaptive_fs.features.naming import distance_name, ligand_place
 from adaptive_fs.features.spacing import evenly_spaced
-from adaptive_fs.features.structure import Structure
+from adaptive_fs.features.structure import Structure, structure_of
 from adaptive_fs.values import Features
 
 MOST_PAIRS = 600_000
+_MOST_VALUES_AT_ONCE = 2**22
 
 
 def whole_molecules(
@@ -42,24 +44,62 @@ def _like(trajectory: md.Trajectory, xyz: np.ndarray) -> md.Trajectory:
     )
 
 
+def frame_chunks(trajectory: md.Trajectory, width: int) -> Iterator[md.Trajectory]:
+    """Cut a trajectory so that a (frames, ``width``) array of each piece stays small."""
+    step = max(1, _MOST_VALUES_AT_ONCE // width)
+    for start in range(0, max(1, trajectory.n_frames), step):
+        yield trajectory.slice(slice(start, start + step), copy=False)
+
+
+def _distances(
+    trajectory: md.Trajectory, points: np.ndarray, pairs: np.ndarray, periodic: np.ndarray
+) -> np.ndarray:
+    placed = _like(trajectory, points)
+    values = md.compute_distances(placed, pairs, periodic=False)
+    if periodic.any() and trajectory.unitcell_lengths is not None:
+        values[:, periodic] = md.compute_distances(placed, pairs[periodic])
+    return values
+
+
+def pair_distances(
+    trajectory: md.Trajectory, pairs: np.ndarray, periodic: np.ndarray
+) -> np.ndarray:
+    """Return (frames, pairs) nm between (pairs, 2) atoms, nearest images where ``periodic``."""
+    atoms = np.unique(pairs)
+    whole = whole_molecules(trajectory, structure_of(trajectory.topology), atoms)
+    return _distances(trajectory, whole, np.searchsorted(atoms, pairs), periodic)
+
+
+def centre_distances(definitions: Sequence[Distance], trajectory: md.Trajectory) -> np.ndarray:
+    """Return (frames, len(definitions)) nm between the centres of groups."""
+    structure, places = structure_of(trajectory.topology), dict[tuple[int, ...], int]()
+    pairs = [[places.setdefault(g, len(places)) for g in (d.first, d.second)] for d in definitions]
+    atoms = np.unique([atom for group in places for atom in group])
+    whole = whole_molecules(trajectory, structure, atoms)
+    centres = np.empty((trajectory.n_frames, len(places), 3), np.float32)
+    for group, place in places.items():
+        xyz = whole[:, np.searchsorted(atoms, group)].astype(np.float64)
+        if len(group) > 1:
+            _gather(trajectory, structure.molecule[structure.residue_of[list(group)]], xyz)
+        centres[:, place] = xyz.mean(axis=1)
+    periodic = np.array([distance.periodic for distance in definitions])
+    return _distances(trajectory, centres, np.array(pairs), periodic)
+
+
 class PairDistances:
     """Distances in nm between the (pairs, 2) atoms in ``pairs``."""
 
     def __init__(self, structure: Structure, pairs: np.ndarray) -> None:
-        self.structure = structure
-        self.atoms = np.unique(pairs)
-        self.pairs = np.searchsorted(self.atoms, pairs)
-        labels = [structure.atom_label(atom) for atom in self.atoms]
-        self.names = [distance_name(labels[i], labels[j]) for i, j in self.pairs.tolist()]
-        molecules = structure.molecule[structure.residue_of[pairs]]
-        self.apart = molecules[:, 0] != molecules[:, 1]
+        self.pairs, self.apart = pairs, structure.apart(pairs)
+        labels = {atom: structure.atom_label(atom) for atom in np.unique(pairs).tolist()}
+        self.names = [distance_name(labels[i], labels[j]) for i, j in pairs.tolist()]
+
+    def definitions(self, boxed: bool) -> dict[str, Definition]:
+        rows = zip(self.names, self.pairs.tolist(), self.apart.tolist(), strict=True)
+        return {name: Distance((i,), (j,), apart and boxed) for name, (i, j), apart in rows}
 
     def __call__(self, trajectory: md.Trajectory) -> Features:
-        whole = _like(trajectory, whole_molecules(trajectory, self.structure, self.atoms))
-        values = md.compute_distances(whole, self.pairs, periodic=False)
-        if self.apart.any() and trajectory.unitcell_lengths is not None:
-            values[:, self.apart] = md.compute_distances(whole, self.pairs[self.apart])
-        return Features(self.names, values)
+        return Features(self.names, pair_distances(trajectory, self.pairs, self.apart))
 
 
 class LigandDistances:
@@ -80,12 +120,23 @@ class LigandDistances:
             for target in targets
         ]
 
+    def _distances(self, boxed: bool) -> list[Distance]:
+        return [
+            Distance(tuple(atoms.tolist()), (target,), boxed)
+            for atoms in self.ligands
+            for target in self.targets.tolist()
+        ]
+
+    def definitions(self, boxed: bool) -> dict[str, Definition]:
+        return {} if self.nearest else dict(zip(self.names, self._distances(boxed), strict=True))
+
     def __call__(self, trajectory: md.Trajectory) -> Features:
+        if not self.nearest:
+            return Features(self.names, centre_distances(self._distances(True), trajectory))
         count, blocks = len(self.targets), []
         for atoms in self.ligands:
             ligand = whole_molecules(trajectory, self.structure, atoms)
-            points = ligand if self.nearest else ligand.mean(axis=1, keepdims=True)
-            both = _like(trajectory, np.hstack([trajectory.xyz[:, self.targets], points]))
+            both = _like(trajectory, np.hstack([trajectory.xyz[:, self.targets], ligand]))
             shortest = np.full((trajectory.n_frames, count), np.inf, np.float32)
             for point in range(count, both.n_atoms):
                 pairs = np.column_stack([np.arange(count), np.full(count, point)])
@@ -103,6 +154,9 @@ class Rmsd:
         self.structure, self.atoms, self.names = structure, atoms, [name]
         self.reference = reference - reference.mean(axis=0, dtype=np.float64)
 
+    def definitions(self, boxed: bool) -> dict[str, Definition]:
+        return {}
+
     def __call__(self, trajectory: md.Trajectory) -> Features:
         xyz = gathered(trajectory, self.structure, self.atoms)
         xyz -= xyz.mean(axis=1, keepdims=True)
@@ -118,15 +172,19 @@ class Rmsd:
 def gathered(trajectory: md.Trajectory, structure: Structure, atoms: np.ndarray) -> np.ndarray:
     """Return ``atoms`` with molecules whole, and each in the image nearest to the first."""
     xyz = whole_molecules(trajectory, structure, atoms).astype(np.float64)
-    if trajectory.unitcell_lengths is not None:
-        molecules = structure.molecule[structure.residue_of[atoms]]
-        anchor = xyz[:, molecules == molecules[0]].mean(axis=1)
-        for molecule in np.unique(molecules[molecules != molecules[0]]):
-            centre = xyz[:, molecules == molecule].mean(axis=1)
-            both = _like(trajectory, np.stack([anchor, centre], axis=1))
-            shift = md.compute_displacements(both, [[0, 1]]) - (centre - anchor)[:, None]
-            xyz[:, molecules == molecule] += shift
+    _gather(trajectory, structure.molecule[structure.residue_of[atoms]], xyz)
     return xyz
+
+
+def _gather(trajectory: md.Trajectory, molecules: np.ndarray, xyz: np.ndarray) -> None:
+    if trajectory.unitcell_lengths is None:
+        return
+    anchor = xyz[:, molecules == molecules[0]].mean(axis=1)
+    for molecule in np.unique(molecules[molecules != molecules[0]]):
+        centre = xyz[:, molecules == molecule].mean(axis=1)
+        both = _like(trajectory, np.stack([anchor, centre], axis=1))
+        shift = md.compute_displacements(both, [[0, 1]]) - (centre - anchor)[:, None]
+        xyz[:, molecules == molecule] += shift
 
 
 def spaced_pairs(

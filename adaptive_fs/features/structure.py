@@ -96,6 +96,11 @@ class Structure:
     def heavy_atoms(self, residues: list[int]) -> np.ndarray:
         return np.array([atom for residue in residues for atom in self.heavy[residue]], int)
 
+    def apart(self, pairs: np.ndarray) -> np.ndarray:
+        """Say which of the (pairs, 2) atoms are in different molecules."""
+        first, second = self.molecule[self.residue_of[pairs]].T
+        return first != second
+
     def atom_label(self, atom: int) -> str:
         return f"{self.labels[self.residue_of[atom]]} {self.atom_names[atom]}"
 

@@ -4,14 +4,16 @@ Each function looks at one ``frame``, because only distances tell a bond from a 
 """
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.errors import InputError, one_line
+from adaptive_fs.errors import InputError
 from adaptive_fs.features import torsions
 from adaptive_fs.features.bonds import bond_graph
+from adaptive_fs.features.contacts import NativeContacts, is_folded, native_pairs, scheme_for
 from adaptive_fs.features.distances import (
     LigandDistances,
     PairDistances,
@@ -19,6 +21,7 @@ from adaptive_fs.features.distances import (
     gathered,
     spaced_pairs,
 )
+from adaptive_fs.features.reference import matched, read_reference
 from adaptive_fs.features.spacing import evenly_spaced
 from adaptive_fs.features.structure import Structure, find_atom, select_atoms, structure_of
 from adaptive_fs.features.torsions import TorsionFeatures
@@ -86,8 +89,7 @@ def alpha_carbon_pairs(
 
     def wanted(pairs: np.ndarray) -> np.ndarray:
         first, second = structure.residue_of[pairs].T
-        apart = structure.molecule[first] != structure.molecule[second]
-        return apart | (second - first >= separation)
+        return structure.apart(pairs) | (second - first >= separation)
 
     atoms = np.array([structure.atoms[residue]["CA"] for residue in residues])
     return _pair_distances(structure, spaced_pairs(atoms, wanted, most), f"{separation} residues")
@@ -148,46 +150,56 @@ def listed_torsions(frame: md.Trajectory, rows: Sequence[Sequence[str]]) -> Tors
     )
 
 
+def _label(file: Path, selection: str | None, label: str | None) -> str:
+    return label or (f"{file.stem}: {selection}" if selection else file.stem)
+
+
 def rmsd(frame: md.Trajectory, file: Path, selection: str | None, label: str | None) -> Rmsd:
-    """Match the atoms by order and name; the reference may lack solvent and hydrogens."""
-    try:
-        reference = md.load(str(file))[0]
-    except Exception as error:
-        raise InputError(
-            f"cannot read '{file.name}' ({one_line(error)}); give a pdb or gro file"
-        ) from None
-    # The cell of a crystal or a dummy box can be smaller than the molecule.
-    if frame.unitcell_lengths is None:
-        reference.unitcell_vectors = None
-    (structure, atoms), (theirs, their_atoms) = (
-        _rmsd_atoms(frame, selection),
-        _rmsd_atoms(reference, selection),
-    )
-    ours_named, theirs_named = _identities(structure, atoms), _identities(theirs, their_atoms)
-    for problem, owner, own_atoms, named, other in (
-        ("has no match for", structure, atoms, ours_named, theirs_named),
-        ("has an extra", theirs, their_atoms, theirs_named, ours_named),
-    ):
-        if odd := [place for key, place in named.items() if key not in other]:
-            raise InputError(
-                f"'{file.name}' {problem} {owner.atom_label(own_atoms[odd[0]])}; "
-                "give a selection that both structures share"
-            )
-    xyz = gathered(reference, theirs, their_atoms)[0, [theirs_named[key] for key in ours_named]]
-    name = label or (f"{file.stem}: {selection}" if selection else file.stem)
-    return Rmsd(structure, atoms, xyz, f"rmsd({name})")
+    atoms, xyz = matched(frame, file, partial(_rmsd_atoms, selection=selection))
+    return Rmsd(structure_of(frame.topology), atoms, xyz, f"rmsd({_label(file, selection, label)})")
 
 
-def _rmsd_atoms(frame: md.Trajectory, selection: str | None) -> tuple[Structure, np.ndarray]:
+def _rmsd_atoms(frame: md.Trajectory, selection: str | None) -> np.ndarray:
     structure = structure_of(frame.topology)
     if not selection and len(structure.amino_acids) >= 4:
-        return structure, structure.alpha_carbons
-    return _heavy_atoms(frame, selection)
+        return structure.alpha_carbons
+    return _heavy_atoms(frame, selection)[1]
 
 
-def _identities(structure: Structure, atoms: np.ndarray) -> dict[tuple[int, str, str], int]:
-    residues, ranks = np.unique(structure.residue_of[atoms], return_inverse=True)
-    return {
-        (int(rank), structure.kinds[residues[rank]], structure.atom_names[atom]): place
-        for place, (rank, atom) in enumerate(zip(ranks, atoms, strict=True))
-    }
+def native_contacts(
+    frame: md.Trajectory,
+    file: Path,
+    selection: str | None,
+    label: str | None,
+    cutoff: float | None,
+    beta: float,
+    lambda_constant: float | None,
+) -> NativeContacts:
+    structure = structure_of(frame.topology)
+    # Crystal structures lack side chains and terminal atoms, which then have no contacts.
+    atoms, xyz = matched(frame, file, partial(_contact_atoms, selection=selection), False)
+    scheme, used = scheme_for(structure, atoms)
+    cutoff = cutoff or scheme.cutoff
+    pairs, lengths = native_pairs(structure, atoms[used], xyz[used], cutoff)
+    if not len(pairs):
+        raise InputError(
+            f"'{file.name}' has no contacts: no atoms more than 3 residues apart are within "
+            f"{cutoff:g} nm; give a folded structure, a wider selection or a longer cutoff"
+        )
+    cutoffs = (lambda_constant or scheme.lambda_constant) * lengths
+    return NativeContacts(structure, pairs, cutoffs, beta, f"q({label or file.stem})")
+
+
+def _contact_atoms(frame: md.Trajectory, selection: str | None) -> np.ndarray:
+    if selection:
+        return _heavy_atoms(frame, selection)[1]
+    structure, residues = _amino_acids(frame, None)
+    return structure.heavy_atoms(residues)
+
+
+def holds_a_fold(file: Path) -> bool:
+    """Say whether a structure file holds a folded protein or a complex."""
+    frame = read_reference(file)
+    structure = structure_of(frame.topology)
+    atoms = structure.heavy_atoms(structure.amino_acids)
+    return len(atoms) > 0 and is_folded(structure, atoms, gathered(frame, structure, atoms)[0])

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import mdtraj as md
 import numpy as np
 
+from adaptive_fs import biases
 from adaptive_fs.features.bonds import Graph, bond_graph, bonded, equivalence_classes, in_small_ring
 from adaptive_fs.features.naming import torsion_names
 from adaptive_fs.features.structure import Structure, structure_of
@@ -41,22 +42,40 @@ class Torsion(NamedTuple):
     symmetry: int = 1
 
 
+def torsion_values(definitions: Sequence[biases.Torsion], trajectory: md.Trajectory) -> np.ndarray:
+    """Return the (frames, len(definitions)) sines, cosines, or angles from −π to π."""
+    rows: dict[tuple[int, ...], int] = {}
+    columns = [rows.setdefault(torsion.atoms, len(rows)) for torsion in definitions]
+    dihedrals = md.compute_dihedrals(trajectory, np.array(list(rows), int).reshape(-1, 4))
+    values = dihedrals[:, columns] * np.array([t.symmetry for t in definitions], np.float32)
+    for part, function in (("sin", np.sin), ("cos", np.cos), ("angle", _wrapped)):
+        chosen = [i for i, torsion in enumerate(definitions) if torsion.part == part]
+        values[:, chosen] = function(values[:, chosen])
+    return values
+
+
+def _wrapped(angles: np.ndarray) -> np.ndarray:
+    return np.arctan2(np.sin(angles), np.cos(angles))
+
+
 class TorsionFeatures:
     """The sine and cosine of each torsion times its symmetry, side by side."""
 
     def __init__(self, torsions: Sequence[Torsion]) -> None:
-        self.atoms = np.array([torsion.atoms for torsion in torsions], int).reshape(-1, 4)
-        self.symmetry = np.array([torsion.symmetry for torsion in torsions], np.float32)
+        self.parts = [
+            biases.Torsion(t.atoms, t.symmetry, part) for t in torsions for part in ("sin", "cos")
+        ]
         self.names = [
             name
             for t in torsions
             for name in torsion_names(t.name if t.symmetry == 1 else f"{t.symmetry}*{t.name}")
         ]
 
+    def definitions(self, boxed: bool) -> dict[str, biases.Definition]:
+        return dict(zip(self.names, self.parts, strict=True))
+
     def __call__(self, trajectory: md.Trajectory) -> Features:
-        angles = md.compute_dihedrals(trajectory, self.atoms) * self.symmetry
-        values = np.stack([np.sin(angles), np.cos(angles)], axis=2)
-        return Features(self.names, values.reshape(len(angles), len(self.names)))
+        return Features(self.names, torsion_values(self.parts, trajectory))
 
 
 def _find(structure: Structure, residue: int, pattern: list[tuple[int, str]]) -> tuple[int, ...]:

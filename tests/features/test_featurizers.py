@@ -1,3 +1,4 @@
+import json
 from importlib.resources import files
 
 import mdtraj as md
@@ -7,9 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
+from adaptive_fs.biases import Contacts, Distance, Torsion, from_json, to_json
 from adaptive_fs.builtin.featurizers import default_feature_tables
 from adaptive_fs.errors import InputError
 from adaptive_fs.features.combine import combine
+from adaptive_fs.features.ligands import binding_ligand
+from adaptive_fs.features.measure import measure
 from adaptive_fs.features.naming import ligand_distances, residues_of, torsion_of
 from adaptive_fs.hookspecs import FEATURIZER
 from adaptive_fs.offline.trajectories import load_topology
@@ -23,8 +27,12 @@ def featurize(trajectory, name, **options):
     return REGISTRY.build(FEATURIZER, {"name": name, **options}).call("featurize", trajectory)
 
 
-def by_default(trajectory):
-    tables = default_feature_tables(trajectory.topology)
+def definitions(trajectory, name, **options):
+    return REGISTRY.build(FEATURIZER, {"name": name, **options}).call("definitions", trajectory)
+
+
+def by_default(trajectory, start=None):
+    tables = default_feature_tables(trajectory.topology, start)
     return combine([featurize(trajectory, **table) for table in tables])
 
 
@@ -192,3 +200,151 @@ def test_side_chains_of_a_real_protein_match_mdtraj(public_data):
         turns = np.array([2 if "2*" in name else 1 for name in names[::2]])
         truth = getattr(md, f"compute_{angle}")(protein)[1][0]
         assert values[0, ::2] == pytest.approx(np.sin(turns * truth), abs=1e-5)
+
+
+VILLIN = files("openmm.app") / "data" / "test.pdb"
+BOXES = [None, (90, 90, 90), (60, 60, 90), (109.47, 109.47, 109.47)]
+
+
+def shaken(frame, size):
+    noise = np.random.default_rng(2).normal(0, size, (3, frame.n_atoms, 3))
+    noise[0] = 0
+    return md.Trajectory(frame.xyz[0] + noise, frame.topology)
+
+
+def saved(frame, file):
+    frame[0].save(file)
+    return str(file)
+
+
+@pytest.fixture(scope="module")
+def villin():
+    system = md.load(str(VILLIN))
+    return shaken(system.atom_slice(system.topology.select("protein")), 0.12)
+
+
+@pytest.mark.parametrize("angles", BOXES)
+def test_definitions_measure_what_the_features_do(angles, tmp_path):
+    system = strands(["ALA"] * 6, ["GLY"] * 5, extras=[LIGAND])
+    reference = saved(system, tmp_path / "native.pdb")
+    if angles:
+        system = wrapped(system, [5, 5, 5], angles, 4.1)
+    tables = default_feature_tables(system.topology)
+    tables += [
+        {"name": "native-contacts", "reference": reference},
+        {"name": "heavy-atom-distances"},
+    ]
+    known = {name: d for table in tables for name, d in definitions(system, **table).items()}
+    names, values = combine([featurize(system, **table) for table in tables])
+    assert list(known) == names
+    order = np.random.default_rng(0).permutation(len(names))
+    stored = from_json(json.loads(json.dumps(to_json(tuple(known[names[i]] for i in order)))))
+    assert measure(stored, system) == pytest.approx(values[:, order], abs=1e-5)
+    assert known["distance(A:ALA1 CA, A:ALA5 CA)"] == Distance((1,), (13,), False)
+    assert known["distance(A:ALA1 CA, B:GLY1 CA)"] == Distance((1,), (19,), bool(angles))
+    ligand = known["distance(ligand B:LIG900, A:ALA1 CA)"]
+    assert ligand == Distance((33, 34, 35), (1,), bool(angles))
+    for first, second, _, periodic in known["q(native)"].pairs:
+        assert periodic == (bool(angles) and first < 18 <= second)
+
+
+def test_features_that_cannot_be_forces_have_no_definition(tmp_path):
+    system = strands(["ALA"] * 5, extras=[LIGAND])
+    assert definitions(system, "rmsd", reference=saved(system, tmp_path / "a.pdb")) == {}
+    assert definitions(system, "ligand-ca-distances", point="nearest") == {}
+
+
+def test_only_a_periodic_distance_takes_the_nearest_image():
+    chain = strands(["ALA"] * 9)
+    direct = chain.xyz[:, 25] - chain.xyz[:, 1]
+    both = [Distance((1,), (25,), False), Distance((1,), (25,), True)]
+    truth = np.linalg.norm([direct, direct - [4, 0, 0]], axis=2).T
+    assert measure(both, wrapped(chain, [4] * 3, [90] * 3, 2.0)) == pytest.approx(truth, abs=1e-5)
+
+
+def test_an_angle_is_the_dihedral_times_its_symmetry_wrapped(villin):
+    rows, phi = md.compute_phi(villin)
+    found = measure([Torsion(tuple(row), 3, "angle") for row in rows.tolist()], villin)
+    assert found == pytest.approx((3 * phi + np.pi) % (2 * np.pi) - np.pi, abs=1e-5)
+
+
+def best_hummer_q(trajectory, native, selection, cutoff, beta, slack):
+    atoms = native.topology.select(selection)
+    residues = np.array([native.topology.atom(atom).residue.index for atom in atoms])
+    pairs = atoms[np.argwhere(residues - residues[:, None] > 3)]
+    lengths = md.compute_distances(native, pairs)[0]
+    now = md.compute_distances(trajectory, pairs[lengths < cutoff]).astype(float)
+    return (1 / (1 + np.exp(beta * (now - slack * lengths[lengths < cutoff])))).mean(axis=1)
+
+
+@pytest.mark.parametrize(
+    ("kept", "options", "recipe"),
+    [
+        ("all", {}, ("not element H", 0.45, 50, 1.8)),
+        ("name CA", {}, ("name CA", 1.0, 50, 1.2)),
+        ("backbone", {}, ("name CA", 1.0, 50, 1.2)),
+        (
+            "all",
+            {"cutoff": "6 A", "beta": "2/A", "lambda_constant": 1.4, "selection": "resid 3 to 20"},
+            ("not element H and resid 3 to 20", 0.6, 20, 1.4),
+        ),
+    ],
+)
+def test_q_follows_best_hummer_and_eaton(villin, tmp_path, monkeypatch, kept, options, recipe):
+    monkeypatch.setattr("adaptive_fs.features.distances._MOST_VALUES_AT_ONCE", 1)
+    protein = villin.atom_slice(villin.topology.select(kept))
+    reference = saved(protein, tmp_path / "native.pdb")
+    truth = best_hummer_q(protein, md.load(reference), *recipe)
+    boxed = wrapped(protein, [6] * 3, (60, 60, 90), 3.0)
+    names, values = featurize(boxed, "native-contacts", reference=reference, **options)
+    assert names == ["q(native)"]
+    assert values[:, 0] == pytest.approx(truth, abs=1e-4)
+    assert truth[0] > 0.95 > truth[1]
+
+
+def test_a_reference_for_q_may_lack_atoms_but_not_residues(villin, tmp_path):
+    kept = villin.atom_slice(villin.topology.select("not element H and not name OXT NZ"))
+    reference = saved(kept, tmp_path / "crystal.pdb")
+    (contacts,) = definitions(villin, "native-contacts", reference=reference).values()
+    assert isinstance(contacts, Contacts)
+    truth = best_hummer_q(kept, md.load(reference), "all", 0.45, 50, 1.8)
+    assert measure([contacts], villin)[:, 0] == pytest.approx(truth, abs=1e-4)
+    short = saved(villin.atom_slice(villin.topology.select("resid < 34")), tmp_path / "short.pdb")
+    with pytest.raises(InputError, match="no match for PHE35 N"):
+        featurize(villin, "native-contacts", reference=short)
+
+
+def test_only_a_folded_start_gets_q_by_default(villin, tmp_path):
+    beads = villin.atom_slice(villin.topology.select("name CA"))
+    for folded in (villin, beads):
+        saved(folded, tmp_path / "folded.pdb")
+        assert by_default(folded, tmp_path / "folded.pdb").names[-1] == "q(start)"
+    chain = strands(["ALA"] * 20)
+    reference = saved(chain, tmp_path / "extended.pdb")
+    assert "q(start)" not in by_default(chain, tmp_path / "extended.pdb").names
+    with pytest.raises(InputError, match=r"no contacts.*within 1 nm"):
+        featurize(chain, "native-contacts", reference=reference)
+
+
+@pytest.mark.parametrize(
+    ("length", "others", "label"),
+    [
+        (5, ["BEN"], "BEN900"),
+        (5, ["HEM", "GOL", "BEN", "SO4", "NAG"], "BEN900"),
+        (5, ["ATP", "EDO"], None),
+        (5, ["BEN", "LIG"], None),
+        (1, ["BEN"], None),
+    ],
+)
+def test_the_ligand_is_the_one_that_is_no_cofactor_or_additive(length, others, label):
+    atoms = {"C1": [0, 0, 1], "C2": [0.15, 0, 1], "O3": [0.2, 0.1, 1]}
+    system = strands(["ALA"] * length, extras=[CALCIUM, *((name, atoms) for name in others)])
+    assert binding_ligand(system.topology) == label
+
+
+def test_a_ligand_bonded_to_the_protein_does_not_bind():
+    topology = strands(["ALA"] * 5, extras=[CALCIUM, LIGAND]).topology
+    topology.add_bond(topology.atom(15), topology.atom(16))
+    assert binding_ligand(topology) == "LIG900"
+    topology.add_bond(topology.atom(4), topology.atom(16))
+    assert binding_ligand(topology) is None

@@ -1,0 +1,65 @@
+"""Reads a reference structure, and matches its atoms to the system's.
+
+Atoms match by the order and kind of their residues and by their own names, so the reference may be
+numbered differently, and may lack solvent and hydrogens.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import mdtraj as md
+import numpy as np
+
+from adaptive_fs.errors import InputError, one_line
+from adaptive_fs.features.distances import gathered
+from adaptive_fs.features.structure import Structure, structure_of
+
+
+def read_reference(file: Path) -> md.Trajectory:
+    try:
+        return md.load(str(file))[0]
+    except Exception as error:
+        raise InputError(
+            f"cannot read '{file.name}' ({one_line(error)}); give a pdb or gro file"
+        ) from None
+
+
+def matched(
+    frame: md.Trajectory,
+    file: Path,
+    choose: Callable[[md.Trajectory], np.ndarray],
+    every_atom: bool = True,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the atoms that ``choose`` finds in ``frame`` and their (atoms, 3) places in ``file``.
+
+    Unless ``every_atom`` must match, only the residues must, and the atoms that both have are kept.
+    """
+    reference = read_reference(file)
+    # The cell of a crystal or a dummy box can be smaller than the molecule.
+    if frame.unitcell_lengths is None:
+        reference.unitcell_vectors = None
+    ours, theirs = structure_of(frame.topology), structure_of(reference.topology)
+    atoms, their_atoms = choose(frame), choose(reference)
+    ours_named, theirs_named = _identities(ours, atoms), _identities(theirs, their_atoms)
+    shared = [key for key in ours_named if key in theirs_named]
+    depth = 3 if every_atom else 2
+    found = {key[:depth] for key in shared}
+    for problem, owner, own_atoms, named in (
+        ("has no match for", ours, atoms, ours_named),
+        ("has an extra", theirs, their_atoms, theirs_named),
+    ):
+        if odd := [place for key, place in named.items() if key[:depth] not in found]:
+            raise InputError(
+                f"'{file.name}' {problem} {owner.atom_label(own_atoms[odd[0]])}; "
+                "give a selection that both structures share"
+            )
+    xyz = gathered(reference, theirs, their_atoms)[0]
+    return atoms[[ours_named[key] for key in shared]], xyz[[theirs_named[key] for key in shared]]
+
+
+def _identities(structure: Structure, atoms: np.ndarray) -> dict[tuple[int, str, str], int]:
+    residues, ranks = np.unique(structure.residue_of[atoms], return_inverse=True)
+    return {
+        (int(rank), structure.kinds[residues[rank]], structure.atom_names[atom]): place
+        for place, (rank, atom) in enumerate(zip(ranks, atoms, strict=True))
+    }
