@@ -3,7 +3,9 @@
 Atoms are numbered within the solute. Units are nm, radians and kJ/mol.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 
@@ -79,23 +81,37 @@ class Potential:
 Bias = tuple[Potential, ...]
 """Potentials that are added to the force field."""
 
-_KINDS = {
-    kind.__name__: kind for kind in (Distance, Torsion, Contacts, Term, Coordinate, Potential)
-}
+_KINDS = {kind.__name__: kind for kind in (Distance, Torsion, Contacts, Term, Coordinate, Potential)}
 
 
-def to_json(value: Any) -> Any:
-    """Turn any of these values, or a tuple of them, into JSON values."""
+def to_json(value: Any, shared: list[Coordinate] | None = None) -> Any:
+    """Turn any of these values, or a tuple of them, into JSON values.
+
+    A coordinate can be long. Given ``shared``, each is put there once, and stands as its index.
+    """
     if isinstance(value, tuple):
-        return [to_json(item) for item in value]
+        return [to_json(item, shared) for item in value]
+    if isinstance(value, Coordinate) and shared is not None:
+        if value not in shared:
+            shared.append(value)
+        return {"coordinate": shared.index(value)}
     if (kind := type(value).__name__) in _KINDS:
-        return {"kind": kind} | {key: to_json(item) for key, item in vars(value).items()}
+        return {"kind": kind} | {key: to_json(item, shared) for key, item in vars(value).items()}
     return value
 
 
-def from_json(saved: Any) -> Any:
+def from_json(saved: Any, shared: Sequence[Coordinate] = ()) -> Any:
     if isinstance(saved, list):
-        return tuple(from_json(item) for item in saved)
-    if isinstance(saved, dict):
-        return _KINDS[saved["kind"]](**{k: from_json(v) for k, v in saved.items() if k != "kind"})
-    return saved
+        return tuple(from_json(item, shared) for item in saved)
+    if not isinstance(saved, dict):
+        return saved
+    if "kind" not in saved:
+        return shared[saved["coordinate"]]
+    fields = {key: from_json(item, shared) for key, item in saved.items() if key != "kind"}
+    return _interned(_KINDS[saved["kind"]](**fields))
+
+
+@lru_cache(maxsize=256)
+def _interned(value: Any) -> Any:
+    """Let the many plans that hold one coordinate share it in memory."""
+    return value

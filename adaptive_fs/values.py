@@ -5,18 +5,18 @@ Epochs and walkers count from 1, frames from 0. Frame 0 of a segment is its star
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, overload
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
+
+from adaptive_fs.biases import Bias, Definition
 
 if TYPE_CHECKING:
+    import mdtraj as md
     import numpy as np
 
 BOLTZMANN = 0.00831446261815324
 """In kJ/(mol K)."""
-
-IMPORTED = "imported"
-"""The reason of a start whose segment another program ran."""
 
 Item = TypeVar("Item")
 State = dict[str, Any]
@@ -43,19 +43,39 @@ class Frame(NamedTuple):
         return f"{self.segment} frame {self.frame}"
 
 
+Purpose = Literal["explore", "pull", "weigh", "time"]
+"""What a walker is for. Those that pull or weigh are biased; only the latter enter the weights."""
+
+
+@dataclass(frozen=True)
+class Shot:
+    """Half of a two-way shot. Both halves draw their velocities from ``seed``; one reverses them.
+
+    The frame was drawn from the equilibrium that the bias ``ensemble`` would give.
+    """
+
+    seed: int
+    backward: bool
+    ensemble: Bias
+
+
 @dataclass(frozen=True)
 class Start:
     """Where a walker begins, and why.
 
     ``origin`` is an earlier frame, or the index of an input structure. Velocities are drawn
     afresh, or kept from the origin, which must then be the last frame of its segment.
-    ``notes`` holds any JSON values that the seeder wants back with the segment.
+    ``reason`` is for people, and ``notes`` holds any JSON values that the seeder wants back with
+    the segment; no estimate reads either. The host alone sets the remaining fields.
     """
 
     origin: Frame | int
     reason: str
     velocities: Literal["fresh", "kept"] = "fresh"
     notes: dict[str, Any] = field(default_factory=dict)
+    purpose: Purpose = "explore"
+    bias: Bias = field(default=(), repr=False)
+    shot: Shot | None = field(default=None, repr=False)
 
 
 class Snapshot(NamedTuple):
@@ -101,36 +121,24 @@ class LazySequence(Sequence[Item]):
         return map(self._make, self._positions)
 
 
-class Twist(NamedTuple):
-    """Frames to turn ``there`` by ``turns``, which is in radians, and frames to turn ``back``."""
+class Ligand(NamedTuple):
+    """A protein's one ligand, by its residue's label.
 
-    there: Sequence[Frame]
-    back: Sequence[Frame]
-    turns: dict[str, float]
+    ``bulk_volume`` is the part of the periodic box (nm³) in which it is far from the protein.
+    """
 
-
-class Twister(Protocol):
-    """Gives the force field's work of twisting frames, for about ``budget`` of them at most."""
-
-    budget: int
-
-    @property
-    def torsions(self) -> list[str]:
-        """The names of the torsions that can be turned, such as ``phi ALA2``."""
-
-    def __call__(self, twists: Sequence[Twist], kt: float) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Return each twist's work, in units of ``kt``, for its frames there and back."""
+    label: str
+    bulk_volume: float
 
 
 @dataclass(frozen=True)
 class History:
-    """The segments that a decision is made from. All but ``names`` have an item per segment.
+    """The segments that a decision is made from. Each sequence but ``names`` has an item for each.
 
     ``arrays[i]`` is (frames, features), and lengths may differ. ``startable[i]`` lists the frames
     that were saved whole, which alone can become starts; it includes the last. The origin of a
-    start may be missing from ``segments``, if that segment was set aside. ``bulk_volume`` is the
-    part of a periodic box (nm³) in which a ligand is far from the protein: see kinetics/binding.py.
-    ``twister`` is there for a small molecule on its own: see kinetics/twists.py.
+    start may be missing from ``segments``, if that segment was set aside. ``definitions`` says
+    what those features are that can be made forces.
     """
 
     names: Sequence[str]
@@ -140,8 +148,27 @@ class History:
     startable: Sequence[np.ndarray]
     frame_interval: float
     temperature: float
-    bulk_volume: float | None = None
-    twister: Twister | None = None
+    ligand: Ligand | None = None
+    definitions: Mapping[str, Definition] = field(default_factory=dict)
+    trajectories: Sequence[md.Trajectory] | None = None
+
+    def unbiased(self) -> History:
+        """Return the history without its biased segments."""
+        kept = [number for number, start in enumerate(self.starts) if not start.bias]
+        if len(kept) == len(self.starts):
+            return self
+
+        def lazily(items: Sequence[Item]) -> Sequence[Item]:
+            return LazySequence(len(kept), lambda place: items[kept[place]])
+
+        return replace(
+            self,
+            segments=list(lazily(self.segments)),
+            starts=list(lazily(self.starts)),
+            arrays=lazily(self.arrays),
+            startable=list(lazily(self.startable)),
+            trajectories=self.trajectories and lazily(self.trajectories),
+        )
 
 
 class FrameEnergies(NamedTuple):

@@ -122,10 +122,13 @@ class FrameTable:
                     self._kept[first] = block
             yield slice(int(self.offsets[first]), int(self.offsets[last])), block
 
+    def take(self, columns: Sequence[int] | np.ndarray) -> np.ndarray:
+        """Return a few features of every frame, as (rows, len(columns))."""
+        return np.concatenate([array[:, list(columns)] for array in self.history.arrays])
+
     def feature(self, name: str) -> np.ndarray:
         """Return one feature of every frame."""
-        column = self.columns([name])[0]
-        return np.concatenate([block[:, column].copy() for _, block in self.blocks()])
+        return self.take(self.columns([name]))[:, 0]
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         """Return every feature of a few frames, as (len(rows), features)."""
