@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, model_validator
 
@@ -82,7 +82,8 @@ class LaplacianSearch(Options):
         inherited = [
             [known[name] for name in names if name in known] for names in problem.state.get(key, [])
         ]
-        settings = self.model_dump(include={"n_features", "population", "generations"}) | {
+        settings: dict[str, Any] = {
+            **self.model_dump(include={"n_features", "population", "generations"}),
             "groups": torsion_groups(problem.names),
             "pinned": kept,
             "inherited": [columns for columns in inherited if columns],

@@ -23,11 +23,20 @@ def select(
         option("A featurizer; repeat for more. Default: those that suit.", "NAME"),
     ] = None,
     names: Annotated[Path | None, option("Names of array columns, a line each.", "FILE")] = None,
+    state: Annotated[
+        list[str] | None,
+        option('A state to tell apart, like "folded: q(native) > 0.8"; repeat for more.', "STATE"),
+    ] = None,
+    question: Annotated[
+        str | None,
+        option("'states' for the slowest motions. Default: 'binding', with one ligand.", "KIND"),
+    ] = None,
     frame_interval: Annotated[
         str | None, option('Time between stored frames, like "0.1 ns".', "TIME")
     ] = None,
     lag: Annotated[
-        str | None, option("Frames, or a time. Default: a fortieth of a trajectory.", "LAG")
+        str | None,
+        option("Frames, or a time. Default: 1 for states, else a fortieth of a run.", "LAG"),
     ] = None,
     stride: Annotated[int | None, option("Read every N-th frame.", "N")] = None,
     n_features: Annotated[int | None, option("How many to choose. Default: searched.", "N")] = None,
@@ -40,11 +49,14 @@ def select(
     held_out: Annotated[
         float | None, option("Share of trajectories kept for judging. Default: 0.3.", "SHARE")
     ] = None,
+    resamples: Annotated[
+        int | None, option("Resamplings that say how sure each choice is. Default: 10.", "N")
+    ] = None,
     periodic: Annotated[
         bool | None, typer.Option(help="Whether the box in the files is real. Default: judged.")
     ] = None,
     config: Annotated[
-        Path | None, option("TOML with [[features]], [selector] and plugins.", "FILE")
+        Path | None, option("TOML with [[features]], [states], [selector] and plugins.", "FILE")
     ] = None,
     assignments: Annotated[
         list[str] | None,
@@ -74,6 +86,7 @@ def select(
         n_clusters=n_clusters,
         n_timescales=n_timescales,
         held_out=held_out,
+        resamples=resamples,
         random_seed=random_seed,
         threads=threads,
     )
@@ -81,6 +94,7 @@ def select(
     overrides = {f"selector.{key}": value for key, value in choices.items()}
     if features:
         overrides["features"] = [{"name": n.strip()} for word in features for n in word.split(",")]
+    overrides |= _given(question=question, states=_states(state) if state else None)
     overrides |= parse_assignments(assignments or [])
     out = _result_file(out.expanduser())
     result = select_from_files(
@@ -100,6 +114,19 @@ def select(
 
 def _given(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
+
+
+def _states(typed: list[str]) -> dict[str, str]:
+    states = {}
+    for text in typed:
+        name, colon, condition = (part.strip() for part in text.partition(":"))
+        # A colon in brackets belongs to a chain's name.
+        if not (name and colon) or "(" in name:
+            raise InputError(f"--state '{text}' is not of the form \"folded: q(native) > 0.8\"")
+        if name in states:
+            raise InputError(f"--state '{name}' is given twice; join its conditions with 'or'")
+        states[name] = condition
+    return states
 
 
 def _result_file(out: Path) -> Path:

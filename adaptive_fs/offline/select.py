@@ -15,6 +15,8 @@ from adaptive_fs.config import Config, Table
 from adaptive_fs.cores import available_cores
 from adaptive_fs.errors import InputError
 from adaptive_fs.hookspecs import FEATURIZER, SELECTOR
+from adaptive_fs.kinetics.question import Kind, Question
+from adaptive_fs.kinetics.sites import ligand_of
 from adaptive_fs.offline.bare_names import BareNames
 from adaptive_fs.offline.select_evaluate import evaluate
 from adaptive_fs.offline.select_inputs import (
@@ -24,10 +26,12 @@ from adaptive_fs.offline.select_inputs import (
     featurized,
     from_arrays,
 )
+from adaptive_fs.offline.select_question import ask
 from adaptive_fs.offline.select_result import SelectionResult
-from adaptive_fs.offline.trajectories import WITH_TOPOLOGY, load_topology
+from adaptive_fs.offline.trajectories import WITH_TOPOLOGY, load_topology, read_chunks
 from adaptive_fs.options import TIME, FileFinder, InputFile, Options, Time, validate
 from adaptive_fs.registry import Registry
+from adaptive_fs.selection.evidence import RESAMPLES
 from adaptive_fs.selection.scorer import MOST_CLUSTERS
 
 _LAGS_PER_TRAJECTORY = 40
@@ -48,6 +52,7 @@ class SelectOptions(Options):
     n_clusters: int | None = Field(None, ge=2, le=MOST_CLUSTERS)
     n_timescales: int = Field(4, ge=1, le=100)
     held_out: float = Field(0.3, gt=0, lt=1)
+    resamples: int | None = Field(None, ge=0, le=1_000)
     random_seed: int = Field(0, ge=0)
     threads: int | None = Field(None, ge=1, le=1_024)
 
@@ -82,6 +87,8 @@ class _Providers(Options):
     plugins: list[InputFile] = Field([])
     features: list[Table] = Field([])
     selector: Table = Field({})
+    states: dict[str, str] = Field({})
+    question: Kind | None = None
 
 
 def select_from_files(
@@ -91,9 +98,9 @@ def select_from_files(
     base: Path = Path(),
     progress: Callable[[str], None] = lambda message: None,
 ) -> SelectionResult:
-    """``config`` may be a whole campaign's, of which plugins, features and selector are used.
+    """``config`` may be a whole campaign's. ``base`` is the folder that its paths are relative to.
 
-    ``base`` is the folder that its paths are relative to.
+    Its plugins, features, selector, states and question are used.
     """
     files, lag, finder = _checked_files(typed_files), options.lag_in_frames(), FileFinder(base)
     unused = Config.model_fields.keys() - _Providers.model_fields.keys()
@@ -103,7 +110,12 @@ def select_from_files(
     table = {"name": "laplacian-ga"} | providers.selector
     selector = registry.build(SELECTOR, table, "selector", finder)
 
+    if len(providers.states) == 1:
+        raise InputError("declare two or more states, or none")
+    ligand = None
+
     def check(names: list[str]) -> None:
+        Question.of(names, providers.states, ligand, providers.question)
         if hasattr(selector.provider, "check"):
             selector.call("check", names)
 
@@ -115,6 +127,7 @@ def select_from_files(
             check(data.names)
         else:
             topology = load_topology(_topology_file(files[0], options))
+            ligand = ligand_of(next(read_chunks(files[0], topology, periodic=options.periodic)))
             tables = providers.features or default_feature_tables(topology)
             featurizers = [registry.build(FEATURIZER, t, "features", finder) for t in tables]
             data = featurized(
@@ -127,9 +140,14 @@ def select_from_files(
                 check=check,
                 progress=progress,
             )
-        settings = _resolved(options, lag, data) | {
+        paper = getattr(selector.provider, "preset", None) == "paper"
+        if not paper:
+            question = Question.of(data.names, providers.states, ligand, providers.question)
+            data = replace(data, asked=ask(question, data))
+        settings = _resolved(options, lag, data, paper) | {
             "features": [stage.settings(BareNames()) for stage in featurizers],
             "selector": selector.settings(BareNames()),
+            **providers.model_dump(include={"states", "question"}, exclude_defaults=True),
         }
         progress(f"Choosing among {len(data.names):,} features")
         data = replace(data, labels=_shortened(data.labels))
@@ -163,9 +181,16 @@ def _topology_file(first: Path, options: SelectOptions) -> Path:
     return options.top or first
 
 
-def _resolved(options: SelectOptions, lag: int | None, data: FeatureFiles) -> dict[str, Any]:
+def _resolved(
+    options: SelectOptions, lag: int | None, data: FeatureFiles, paper: bool
+) -> dict[str, Any]:
     lengths = [len(array) for array in data.arrays]
     usual_lag = np.clip(round(np.median(lengths) / _LAGS_PER_TRAJECTORY), 1, _LONGEST_DEFAULT_LAG)
+    if data.asked:
+        # A committor needs no Markov model, and over the shortest lag its features stand out most.
+        usual_lag = 1
+    # The paper's search has no short form, and takes too long to repeat unasked.
+    resamples = RESAMPLES * (not paper) if options.resamples is None else options.resamples
     usual_clusters = max(
         min(100, sum(lengths) // _FRAMES_PER_CLUSTER), 2 * options.n_timescales + 2
     )
@@ -174,5 +199,6 @@ def _resolved(options: SelectOptions, lag: int | None, data: FeatureFiles) -> di
     ) | {
         "lag": lag or int(usual_lag),
         "n_clusters": options.n_clusters or usual_clusters,
+        "resamples": resamples,
         "frame_interval_ps": options.interval,
     }

@@ -23,12 +23,23 @@ _NAME_KEYS = ("names", "feature_names")
 
 
 @dataclass(frozen=True)
+class Asked:
+    """A question: in words, its states' names, each frame's state or -1, and features to keep."""
+
+    words: str
+    states: list[str]
+    cores: Sequence[np.ndarray]
+    found: list[str]
+
+
+@dataclass(frozen=True)
 class FeatureFiles:
     """``labels`` say where each of ``arrays``, a trajectory's (frames, features), came from."""
 
     names: list[str]
     labels: list[str]
     arrays: Sequence[np.ndarray]
+    asked: Asked | None = None
 
 
 class Scratch:

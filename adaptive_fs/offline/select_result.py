@@ -2,23 +2,27 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 from adaptive_fs.store.files import new_file, write_json
 
 FORMAT = 1
+SLOWEST = "the slowest motions, whatever they are"
+_MOST_ALIKE_LISTED = 2
 _MOST_FEATURES_LISTED = 40
 _MOST_RESIDUES_LISTED = 12
 
 
 @dataclass(frozen=True)
 class Scores:
-    """The GMRQ of the selector's subset, and that of all features."""
+    """Of the selector's subset, of all features, and of ten random subsets of the same size."""
 
     subset: float
     all_features: float
+    random_mean: float | None = None
+    random_best: float | None = None
 
 
 @dataclass(frozen=True)
@@ -26,10 +30,13 @@ class SelectionResult:
     """The features to use, the evidence for them, and how they were found.
 
     ``features`` and ``columns`` are in the order of the input. ``weights`` give each feature's
-    share of the slow components, and ``residues`` each residue's, largest first. ``subset`` is the
-    selector's own answer, which ``features`` differs from only if it lost to all features on the
-    held-out trajectories. ``fold_scores`` and ``cross_validated`` come from the trajectories that
-    the selector saw, so they are optimistic. ``ignored`` lists names by the reason.
+    share of the slow components or committors, and ``residues`` each residue's, largest first.
+    ``subset`` is the selector's own answer, which ``features`` differs from only if it lost to all
+    features on the held-out trajectories. ``fold_scores`` and ``cross_validated`` come from the
+    trajectories that the selector saw, so they are optimistic. ``ignored`` lists names by reason.
+
+    ``found`` are the features that came with the ``question``. ``stability`` gives, for each
+    feature, the share of resamplings that choose it or one that is ``interchangeable`` with it.
     """
 
     features: list[str]
@@ -41,13 +48,18 @@ class SelectionResult:
     subset: list[str]
     held_out: Scores
     cross_validated: Scores
-    fold_scores: dict[str, list[float]]
+    fold_scores: dict[str, list[float | None]]
     n_candidates: int
     n_frames: int
     trajectories: dict[str, list[str]]
     ignored: dict[str, list[str]]
     settings: dict[str, Any]
     notes: list[str]
+    question: str = SLOWEST
+    score_name: str = "GMRQ"
+    found: list[str] = field(default_factory=list)
+    stability: list[float] | None = None
+    interchangeable: dict[str, list[str]] = field(default_factory=dict)
     format: int = FORMAT
 
     def as_json(self) -> dict[str, Any]:
@@ -62,43 +74,79 @@ class SelectionResult:
         saved = json.loads(path.read_text(encoding="utf-8-sig"))
         return cls(**saved | {key: Scores(**saved[key]) for key in ("held_out", "cross_validated")})
 
+    @property
+    def weighed_in(self) -> str:
+        return "the slow components" if self.score_name == "GMRQ" else "the committor"
+
+    def sureness(self, name: str) -> str:
+        """Say in a few words how sure the choice of a feature is; nothing, if that is unknown."""
+        if name in self.found:
+            return "comes with the question"
+        if self.stability is None:
+            return ""
+        return f"in {self.stability[self.features.index(name)]:.0%} of resamplings"
+
+    def alike(self, name: str) -> str:
+        """Name the first few features that are interchangeable with one."""
+        others = self.interchangeable.get(name, [])
+        more = len(others) - _MOST_ALIKE_LISTED
+        named = "; ".join(map(_printable, others[:_MOST_ALIKE_LISTED]))
+        return named + f" and {more:,} more" * (more > 0)
+
     def describe(self) -> Iterator[str]:
         """Yield lines for the terminal."""
-        settings, held_out = self.settings, self.held_out
-        interval = settings["frame_interval_ps"]
-        lag_time = f" ({settings['lag'] * interval:g} ps)" if interval else ""
-        yield (
-            f"{self.n_candidates:,} features of {self.n_frames:,} frames; "
-            f"lag {settings['lag']} frames{lag_time}, {settings['dim']} tICs, "
-            f"{settings['n_clusters']} clusters, {settings['n_timescales']} timescales."
-        )
+        settings, interval = self.settings, self.settings["frame_interval_ps"]
+        lag = f"lag {settings['lag']} frame{'s' * (settings['lag'] > 1)}"
+        if interval:
+            lag += f" ({settings['lag'] * interval:g} ps)"
+        model = ", {dim} tICs, {n_clusters} clusters, {n_timescales} timescales".format(**settings)
+        model = model if self.score_name == "GMRQ" else ""
+        yield f"{self.n_candidates:,} features of {self.n_frames:,} frames; {lag}{model}."
+        yield f"The question assumed: {self.question}."
         yield from self.notes
         yield ""
-        count = len(self.features)
-        listed = f"Chose {count:,} feature{'s' * (count > 1)}"
-        if self.uses_all_features:
-            listed = f"Use all features ({count:,} are usable)"
-        yield f"{listed}, by share of the slow components:"
-        ranked = sorted(zip(self.weights, self.features, strict=True), key=lambda pair: -pair[0])
-        for weight, name in ranked[:_MOST_FEATURES_LISTED]:
-            yield f"  {weight:4.0%}  {name if name.isprintable() else ascii(name)}"
-        if count > _MOST_FEATURES_LISTED:
-            yield f"        and {count - _MOST_FEATURES_LISTED:,} more in the saved result"
+        yield from self._describe_features()
         if self.residues:
             top = list(self.residues.items())[:_MOST_RESIDUES_LISTED]
             yield ""
             yield "Residues that matter: " + ", ".join(f"{r} ({share:.0%})" for r, share in top)
         yield ""
+        yield from self._describe_scores()
+
+    def _describe_features(self) -> Iterator[str]:
+        count = len(self.features)
+        listed = f"Chose {count:,} feature{'s' * (count > 1)}"
+        if self.uses_all_features:
+            listed = f"Use all features ({count:,} are usable)"
+        yield f"{listed}, by share of {self.weighed_in}:"
+        ranked = sorted(zip(self.weights, self.features, strict=True), key=lambda pair: -pair[0])
+        for weight, name in ranked[:_MOST_FEATURES_LISTED]:
+            sureness = self.sureness(name)
+            yield f"  {weight:4.0%}  {_printable(name)}" + f"  [{sureness}]" * bool(sureness)
+            if name in self.interchangeable:
+                yield f"          interchangeable with {self.alike(name)}"
+        if count > _MOST_FEATURES_LISTED:
+            yield f"        and {count - _MOST_FEATURES_LISTED:,} more in the saved result"
+
+    def _describe_scores(self) -> Iterator[str]:
+        held_out, is_gmrq = self.held_out, self.score_name == "GMRQ"
+        scale = f"at most {self.settings['n_timescales'] + 1}" if is_gmrq else "0 is no use"
         yield (
-            f"GMRQ on {len(self.trajectories['held_out'])} held-out trajectories, "
-            f"chosen and fitted on the other {len(self.trajectories['training'])} "
-            f"(at most {settings['n_timescales'] + 1}):"
+            f"{self.score_name[0].upper()}{self.score_name[1:]} on "
+            f"{len(self.trajectories['held_out'])} held-out trajectories, "
+            f"chosen and fitted on the other {len(self.trajectories['training'])} ({scale}):"
         )
         if self.subset != self.features or not self.uses_all_features:
-            gain = (
-                held_out.subset / held_out.all_features - 1 if held_out.all_features > 0 else None
-            )
-            change = "" if gain is None else f"  ({gain:+.0%})"
             which = "rejected subset" if self.uses_all_features else "chosen features"
+            change = ""
+            if is_gmrq and held_out.all_features > 0:
+                change = f"  ({held_out.subset / held_out.all_features - 1:+.0%})"
             yield f"  {which}  {held_out.subset:.2f}{change}"
+            if held_out.random_mean is not None:
+                best = f"of the same size; the best scores {held_out.random_best:.2f}"
+                yield f"  random subsets   {held_out.random_mean:.2f}  ({best})"
         yield f"  all features     {held_out.all_features:.2f}"
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else ascii(name)

@@ -16,17 +16,26 @@ def selection_page(result: SelectionResult) -> Page:
         found = f"Use {len(result.features):,} of the {result.n_candidates:,} features."
     residues = ", ".join(list(result.residues)[:6])
     weights = dict(zip(result.features, result.weights, strict=True))
-    rows = zip(result.features, result.weights, result.autocorrelations, strict=True)
-    share = "share of the slow components"
+    rows = [
+        (name, weight, autocorrelation, result.sureness(name), result.alike(name))
+        for name, weight, autocorrelation in zip(
+            result.features, result.weights, result.autocorrelations, strict=True
+        )
+    ]
+    share = f"share of {result.weighed_in}"
+    chance = ""
+    if held_out.random_mean is not None:
+        chance = f"random subsets of the same size {held_out.random_mean:.2f}, "
     answer = {
         "What was found": [
+            f"The question assumed: {result.question}.",
             found,
             *([f"The residues that matter most: {residues}."] * bool(residues)),
         ],
         "Does it hold?": [
             f"On {len(trajectories['held_out'])} trajectories that the search never saw, the "
-            f"selector's features score a GMRQ of {held_out.subset:.2f}, and all features "
-            f"{held_out.all_features:.2f}. Higher is better."
+            f"selector's features have a {result.score_name} of {held_out.subset:.2f}, "
+            f"{chance}and all features {held_out.all_features:.2f}. Higher is better."
         ],
         "Notes": result.notes,
     }
@@ -34,7 +43,8 @@ def selection_page(result: SelectionResult) -> Page:
         bars(weights, share, "The features with the most weight."),
         bars(result.residues, share, "The residues with the most weight.") if residues else None,
         Table(
-            ["Feature", "Share", "Autocorrelation at the lag"], sorted(rows, key=lambda r: -r[1])
+            ["Feature", "Share", "Autocorrelation at the lag", "Chosen", "Interchangeable with"],
+            sorted(rows, key=lambda r: -r[1]),
         ),
     ]
     ignored = [(name, why) for why, names in result.ignored.items() for name in names]
@@ -58,13 +68,18 @@ def selection_page(result: SelectionResult) -> Page:
 @picture()
 def _scores(figure: Figure, result: SelectionResult) -> str:
     axes = figure.subplots()
-    kinds = (("subset", "selector's features", BLUE, -0.17), ("all_features", "all", GREY, 0.17))
+    kinds = (
+        ("subset", "selector's features", BLUE, -0.27),
+        ("random_mean", "random subsets", "lightsteelblue", 0),
+        ("all_features", "all", GREY, 0.27),
+    )
     for key, name, colour, shift in kinds:
         heights = [getattr(scores, key) for scores in (result.cross_validated, result.held_out)]
-        axes.bar(np.arange(2) + shift, heights, 0.32, color=colour, label=name)
-        folds = result.fold_scores.get(key, [])
+        if None not in heights:
+            axes.bar(np.arange(2) + shift, heights, 0.25, color=colour, label=name)
+        folds = [score for score in result.fold_scores.get(key, []) if score is not None]
         axes.plot([shift] * len(folds), folds, "k.")
     axes.set_xticks([0, 1], ["cross-validated", "held out"])
-    axes.set_ylabel("GMRQ")
-    figure.legend(loc="outside upper center", ncols=2)
-    return "Dots are single folds. The search saw those folds, so judge by the held-out pair."
+    axes.set_ylabel(result.score_name)
+    figure.legend(loc="outside upper center", ncols=3)
+    return "Dots are single folds. The search saw those folds, so judge by the held-out scores."

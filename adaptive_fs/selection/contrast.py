@@ -43,7 +43,7 @@ class Contrast:
     @cached_property
     def visited(self) -> list[int]:
         """The states that hold a frame."""
-        return np.flatnonzero(np.bincount(self.labels + 1)[1:]).tolist()
+        return np.unique(self.labels[self.labels >= 0]).tolist()
 
 
 def taken_as_logarithms(names: Sequence[str]) -> list[bool]:
@@ -86,7 +86,7 @@ class ContrastSample:
             weights[biased] *= (~biased).sum() / biased.sum()
         starts, weights = starts[weights > 0], weights[weights > 0]
         each = max(1, most // (2 * len(contrast.visited)))
-        members = [_spread(np.flatnonzero(labels == state), each) for state in contrast.visited]
+        members = [spread(np.flatnonzero(labels == state), each) for state in contrast.visited]
 
         self.frames = np.unique(np.concatenate([starts, starts + lag, *members]))
         fold = fold_of_frames(lengths, lag, folds, contrast.families)
@@ -126,7 +126,7 @@ class ContrastSample:
         return table, spans * unit.astype(np.float64)
 
 
-def _spread(items: np.ndarray, count: int) -> np.ndarray:
+def spread(items: np.ndarray, count: int) -> np.ndarray:
     """Take about ``count`` evenly. Unlike a stride, this cannot fall in step with the segments."""
     return items[np.arange(len(items)) * _GOLDEN_RATIO % 1 * len(items) < count]
 
@@ -136,7 +136,7 @@ def _stratified(kinds: np.ndarray, most: int) -> np.ndarray:
     weights = np.zeros(len(kinds))
     strata = sorted((np.flatnonzero(kinds == kind) for kind in np.unique(kinds)), key=len)
     for done, stratum in enumerate(strata):
-        taken = _spread(stratum, max(1, most // (len(strata) - done)))
+        taken = spread(stratum, max(1, most // (len(strata) - done)))
         weights[taken] = len(stratum) / len(taken)
         most -= len(taken)
     return weights

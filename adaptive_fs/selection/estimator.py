@@ -14,13 +14,29 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from adaptive_fs.cores import available_cores
 from adaptive_fs.errors import InputError
 from adaptive_fs.features.naming import columns_named, torsion_groups
-from adaptive_fs.selection.choose import choose
+from adaptive_fs.selection.choose import Choice, choose, choose_for_states
+from adaptive_fs.selection.committor_scorer import CommittorScorer
+from adaptive_fs.selection.contrast import Contrast, taken_as_logarithms
+from adaptive_fs.selection.evidence import (
+    RESAMPLES,
+    SHORT_SEARCH,
+    Scorer,
+    interchangeable,
+    random_subsets,
+    shortlist,
+    stability,
+)
+from adaptive_fs.selection.pins import check_preset
+from adaptive_fs.selection.problem import COMMITTOR_SCORE, GMRQ
 from adaptive_fs.selection.reading import checked_array
 from adaptive_fs.selection.scorer import MAX_PAIRS, GMRQScorer, check_counts
+from adaptive_fs.selection.survey import survey
 
 
 class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
-    """Chooses the features that give the best Markov model, by cross-validated GMRQ.
+    """Chooses the features that give the best Markov model, or that best tell states apart.
+
+    The score is the cross-validated GMRQ, or the committor score if ``fit`` is given ``states``.
 
     ``fit`` and ``transform`` take a list of (frames, features) arrays, one for each trajectory, or
     a single such array::
@@ -30,22 +46,29 @@ class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
 
     Parameters
     ----------
-    n_features : how many to choose. By default the size is searched, up to 40.
+    n_features : how many to choose. By default the size is searched, up to 40, or 10 for states.
     lag, dim, n_clusters, n_timescales, max_pairs : as for ``GMRQScorer``; ``lag`` is in frames.
     preset : "default", or "paper" for the procedure of George et al. (2020).
-    feature_names : with these, ``sin(x)`` and ``cos(x)`` stay together.
+    feature_names : with these, ``sin(x)`` and ``cos(x)`` stay together, and the committor score
+        takes the logarithm of each ``distance(...)``.
     pinned : columns or names that every subset holds.
     fall_back : keep all usable features if no subset beats them. With ``n_features``, a subset
-        that trails only by noise and misses nothing slow is kept.
+        that trails only by noise and misses nothing slow is kept. Never done for states.
     population, generations : the size and length of the search; the preset's by default.
     warm_start : go on from the last fit's population, with a short search that favours its choice.
+    resamples : how many halves of the trajectories ``stability_`` comes from. By default 10 for
+        states, and none for GMRQ, where each takes a search.
     n_jobs : threads; by default one for each core. The result does not depend on it.
 
     Attributes
     ----------
     support_ : a boolean for each feature.
-    score_, score_all_ : cross-validated GMRQ of the choice and of all features. The first is
-        optimistic; judge a choice on trajectories that ``fit`` did not see.
+    score_name_ : "GMRQ" or "committor score".
+    score_, score_random_, score_all_ : that score of the choice, of random subsets of its size (the
+        mean of ten), and of all features. The first is optimistic; judge a choice on trajectories
+        that ``fit`` did not see.
+    interchangeable_ : for each chosen column, those that correlate with it at 0.95 or more.
+    stability_ : for each chosen column, the share of halves that choose it or one of those.
     population_ : the columns of the fittest subsets.
     constant_, frozen_ : columns that were ignored, as they never change within a trajectory.
     """
@@ -65,6 +88,7 @@ class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         population: int | None = None,
         generations: int | None = None,
         warm_start: bool = False,
+        resamples: int | None = None,
         max_pairs: int = MAX_PAIRS,
         n_jobs: int | None = None,
         random_state: Any = 0,
@@ -73,7 +97,7 @@ class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         self.lag, self.dim, self.n_clusters, self.n_timescales = lag, dim, n_clusters, n_timescales
         self.preset, self.feature_names, self.pinned = preset, feature_names, pinned
         self.fall_back, self.population, self.generations = fall_back, population, generations
-        self.warm_start, self.max_pairs = warm_start, max_pairs
+        self.warm_start, self.resamples, self.max_pairs = warm_start, resamples, max_pairs
         self.n_jobs, self.random_state = n_jobs, random_state
 
     def fit(
@@ -81,52 +105,119 @@ class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         X: Any,
         y: None = None,
         *,
+        states: Any = None,
         folds: Sequence[int] | None = None,
         families: Sequence[int] | None = None,
     ) -> LaplacianGA:
-        """Search. ``folds`` and ``families`` each give a number for each trajectory."""
+        """Search. ``folds`` and ``families`` each give a number for each trajectory.
+
+        ``states`` has an integer array for each trajectory: each frame's state, numbered from 0, or
+        -1 for none. The ``paper`` preset ignores it.
+        """
         optional = {"n_features": self.n_features, "population": self.population}
         optional["generations"] = self.generations or None
+        optional["resamples"] = self.resamples or None
+        check_preset(self.preset, ())
         check_counts(**{name: count for name, count in optional.items() if count is not None})
         self.__dict__.pop("feature_names_in_", None)
         arrays = [X] if _is_one_trajectory(X) else _as_sequence(X)
+        if states is not None and _is_one_trajectory(X):
+            states = [states]
         seed = self.random_state
         if isinstance(seed, np.random.RandomState):
             seed = seed.randint(2**31)
         rng = np.random.default_rng(seed)
-        scorer = GMRQScorer(
-            arrays,
-            folds,
-            lag=self.lag,
-            dim=self.dim,
-            n_clusters=self.n_clusters,
-            n_timescales=self.n_timescales,
-            max_pairs=self.max_pairs,
-            random_state=rng,
-            threads=self._threads(),
-            families=families,
-        )
+        scorer: Scorer
+        if states is None or self.preset == "paper":
+            scorer = GMRQScorer(
+                arrays,
+                folds,
+                lag=self.lag,
+                dim=self.dim,
+                n_clusters=self.n_clusters,
+                n_timescales=self.n_timescales,
+                max_pairs=self.max_pairs,
+                random_state=rng,
+                threads=self._threads(),
+                families=families,
+            )
+            overview, contrast, self.score_name_ = scorer.sample.survey, None, GMRQ
+            names = self._names(arrays[0], scorer.n_features)
+            self.frozen_ = np.flatnonzero(overview.frozen)
+        else:
+            check_counts(lag=self.lag)
+            overview, self.score_name_ = survey(arrays, self.lag), COMMITTOR_SCORE
+            names = self._names(arrays[0], len(overview.mean))
+            contrast = Contrast(
+                arrays,
+                _checked_states(states, overview.lengths),
+                [False] * len(arrays),
+                range(len(arrays)) if families is None else np.asarray(families).tolist(),
+            )
+            logarithm = taken_as_logarithms(names) or [False] * self.n_features_in_
+            scorer = CommittorScorer(contrast, logarithm, lag=self.lag, folds=folds)
+            self.frozen_ = np.zeros(0, int)
+        self.constant_ = np.flatnonzero(overview.constant)
+        columns = self._search(scorer, names, rng).tolist()
+        subsets = random_subsets(scorer, len(columns), rng)
+        self.score_random_ = float(np.mean([scorer(subset) for subset in subsets]))
+        others = interchangeable(arrays, overview.lengths, columns, scorer.candidates)
+        self.interchangeable_ = dict(zip(columns, others, strict=True))
+        self.stability_ = self._stability(arrays, contrast, scorer, names, rng)
+        return self
+
+    def _search(self, scorer: Scorer, names: list[str], rng: np.random.Generator) -> np.ndarray:
         same_width = getattr(self, "support_", np.zeros(0)).shape == (scorer.n_features,)
-        self.n_features_in_ = scorer.n_features
-        names = self._names(arrays[0])
-        choice = choose(
-            scorer,
-            rng,
-            preset=self.preset,
-            n_features=self.n_features,
-            groups=torsion_groups(names) if names else None,
-            pinned=self._pinned_columns(names),
-            population=self.population,
-            generations=self.generations,
-            fall_back=self.fall_back,
-            inherited=self.population_ if self.warm_start and same_width else (),
-        )
+        settings: dict[str, Any] = {
+            "n_features": self.n_features,
+            "groups": torsion_groups(names) if names else None,
+            "pinned": self._pinned_columns(names),
+            "population": self.population,
+            "generations": self.generations,
+            "inherited": self.population_ if self.warm_start and same_width else (),
+        }
+        if isinstance(scorer, CommittorScorer):
+            fittest = choose_for_states(scorer, rng, **settings)
+            choice = Choice(fittest[0], scorer(fittest[0]), scorer(scorer.candidates), fittest)
+        else:
+            choice = choose(scorer, rng, preset=self.preset, fall_back=self.fall_back, **settings)
         self.support_ = np.isin(np.arange(scorer.n_features), choice.columns)
         self.score_, self.score_all_ = choice.score, choice.score_all
         self.population_: list[Any] = choice.population
-        self.constant_ = np.flatnonzero(scorer.sample.survey.constant)
-        self.frozen_ = np.flatnonzero(scorer.sample.survey.frozen)
-        return self
+        return choice.columns
+
+    def _stability(
+        self,
+        arrays: Sequence[np.ndarray],
+        contrast: Contrast | None,
+        scorer: Scorer,
+        names: list[str],
+        rng: np.random.Generator,
+    ) -> dict[int, float] | None:
+        resamples = RESAMPLES * bool(contrast) if self.resamples is None else self.resamples
+        if not resamples:
+            return None
+        effort = {} if contrast or self.preset == "paper" else SHORT_SEARCH
+        pinned = self._pinned_columns(names)
+
+        def choose_again(among: np.ndarray, half: Sequence[np.ndarray], part: Any) -> list[int]:
+            again = LaplacianGA(**self.get_params()).set_params(
+                feature_names=[names[column] for column in among] if names else None,
+                pinned=np.searchsorted(among, pinned).tolist(),
+                fall_back=False,
+                resamples=0,
+                random_state=rng,
+                **effort,
+            )
+            again.fit(half, states=part and part.cores, families=part and list(part.families))
+            return np.flatnonzero(again.support_).tolist()
+
+        columns = list(self.interchangeable_)
+        groups = torsion_groups(names) or range(scorer.n_features)
+        equivalents = [[column, *others] for column, others in self.interchangeable_.items()]
+        among = shortlist(scorer, columns, groups)
+        shares = stability(choose_again, arrays, contrast, among, equivalents, resamples, rng)
+        return None if shares is None else dict(zip(columns, shares, strict=True))
 
     def transform(self, X: Any) -> Any:
         """Keep the chosen columns: of one array, or of each array in a list."""
@@ -156,7 +247,8 @@ class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
             return self.n_jobs
         return max(1, available_cores() + 1 + (self.n_jobs or -1))
 
-    def _names(self, first: Any) -> list[str]:
+    def _names(self, first: Any, n_features: int) -> list[str]:
+        self.n_features_in_ = n_features
         given = getattr(first, "columns", ())
         names = [
             str(name) for name in (given if self.feature_names is None else self.feature_names)
@@ -181,6 +273,17 @@ class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
             *map(int, columns),
             *columns_named(names, [p for p in pinned if isinstance(p, str)]),
         ]
+
+
+def _checked_states(states: Any, lengths: np.ndarray) -> list[np.ndarray]:
+    cores = [np.asarray(labels) for labels in states]
+    if [core.shape for core in cores] != [(length,) for length in lengths]:
+        raise InputError(
+            "states must have an array for each trajectory, with a label for each frame"
+        )
+    if any(core.size and (core.dtype.kind not in "iub" or core.min() < -1) for core in cores):
+        raise InputError("label states with whole numbers from 0, and frames in none with -1")
+    return cores
 
 
 def _is_one_trajectory(data: Any) -> bool:

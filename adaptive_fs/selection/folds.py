@@ -9,6 +9,7 @@ from adaptive_fs.errors import InputError
 
 N_FOLDS = 5
 _LARGEST_SHARE = 0.5
+_DRAWS = 20
 
 
 def fold_of_frames(
@@ -31,6 +32,25 @@ def fold_of_frames(
     return np.concatenate(
         [(np.arange(n) * N_FOLDS // max(n, 1) + i) % N_FOLDS for i, n in enumerate(lengths)]
     )
+
+
+def draw_trajectories(
+    total: int, count: int, cores: Sequence[np.ndarray] | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Mark ``count`` of ``total`` trajectories at random, to be left out.
+
+    With ``cores``, each frame's state, the draw is repeated until both parts visit every state. If
+    that fails, it matters most that the unmarked ones do.
+    """
+    if cores is None:
+        return rng.permutation(total) < count
+    visits = [set(np.unique(core).tolist()) - {-1} for core in cores]
+
+    def seen(marks: np.ndarray) -> int:
+        return len(set[int]().union(*(visits[index] for index in np.flatnonzero(marks))))
+
+    draws = (rng.permutation(total) < count for _ in range(_DRAWS))
+    return max(draws, key=lambda marks: (seen(~marks), seen(marks)))
 
 
 def _numbered(labels: Sequence[int], n_trajectories: int, what: str) -> np.ndarray:

@@ -3,6 +3,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from adaptive_fs import LaplacianGA
 from adaptive_fs.errors import InputError, TooFewData
 from adaptive_fs.hookspecs import SELECTOR
 from adaptive_fs.registry import Registry
@@ -198,3 +199,27 @@ def test_chance_fits_among_hundreds_of_slow_features_are_not_added(relaxing):
         arrays = relaxing([5, *[300] * 500], 10, 200, seed)
         choices.append(select(problem_of(arrays, [ends(a[:, 0]) for a in arrays], found=["x0"])))
     assert choices.count(["x0"]) >= 4
+
+
+def test_the_estimator_takes_states_and_says_how_sure_it_is(decoyed):
+    arrays, cores = decoyed(0, 20, 500)
+    rng = np.random.default_rng(0)
+    arrays = [np.hstack([a, a[:, :1] + 0.01 * rng.normal(size=(500, 1))]) for a in arrays]
+    selector = LaplacianGA(lag=1).fit(arrays, states=cores)
+    one, two, twin = sorted(selector.get_support(indices=True), key=lambda c: (c in (0, 43), c))
+    assert (one, two, selector.score_name_) == (1, 2, "committor score")
+    assert selector.interchangeable_ == {1: [], 2: [], twin: [43 - twin]}
+    assert min(selector.stability_.values()) >= 0.7
+    assert selector.score_ > 3 * selector.score_random_
+    # A fifth feature can only be a chance one, which other runs do not bear out.
+    forced = LaplacianGA(5, lag=1, resamples=6).fit([a[:, :43] for a in arrays], states=cores)
+    assert min(forced.stability_.values()) <= 0.5
+    for wrong in (cores[1:], [core[1:] for core in cores], [core + 0.5 for core in cores]):
+        with pytest.raises(InputError, match="states"):
+            selector.fit(arrays, states=wrong)
+
+
+def test_one_long_trajectory_serves_too(decoyed):
+    (array,), (core,) = decoyed(0, 1, 20_000)
+    selector = LaplacianGA(lag=1).fit(array, states=core)
+    assert selector.get_support(indices=True).tolist() == [0, 1, 2]

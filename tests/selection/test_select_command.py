@@ -17,7 +17,13 @@ QUICK = {"n_features": 3, "population": 8, "generations": 2}
 
 
 def run(paths, config=None, **options):
-    options = {"lag": "3", "n_clusters": 20, "n_timescales": 3, "threads": 1} | options
+    options = {
+        "lag": "3",
+        "n_clusters": 20,
+        "n_timescales": 3,
+        "threads": 1,
+        "resamples": 0,
+    } | options
     return select_from_files(paths, validate(SelectOptions, options), config or {"selector": QUICK})
 
 
@@ -181,3 +187,50 @@ def test_wrong_input_gets_one_line(turning, tmp_path):
         with pytest.raises(InputError, match=message) as error:
             run(paths, **options)
         assert "\n" not in str(error.value)
+
+
+def test_declared_states_are_the_question(cli, decoyed, tmp_path):
+    paths = save_each(decoyed(0, 20, 500)[0], tmp_path)
+    states = ["--state", "low: feature 0 < -0.7", "--state", "high: feature 0 > 0.7"]
+    done = cli("select", *paths, *states, "--resamples", 4, cwd=tmp_path)
+    result = SelectionResult.load(tmp_path / "selection.json")
+    assert (result.columns, result.found) == ([0, 1, 2], ["feature 0"])
+    assert result.score_name == "committor score"
+    assert result.held_out.subset > 2 * result.held_out.random_mean
+    assert min(result.stability) >= 0.5
+    for words in ("assumed: the states low, high", "random subsets", "% of resamplings"):
+        assert words in done.stdout
+        assert words in (tmp_path / "selection.html").read_text(encoding="utf-8")
+
+
+def test_states_that_are_unseen_or_wrong_are_named(decoyed, tmp_path):
+    paths = save_each(decoyed(0, 6, 200)[0], tmp_path)
+    result = run(paths, {"states": {"low": "feature 0 < 0", "far": "feature 1 > 99"}})
+    assert (result.columns, result.score_name) == ([0, 1], "GMRQ")
+    assert any("No training trajectory visits far" in note for note in result.notes)
+    for config, message in [
+        ({"states": {"low": "feature 0 < 0"}}, "two or more"),
+        ({"states": {"low": "feature 0 < 0", "high": "zzz > 1"}}, "states.high"),
+        ({"question": "binding"}, "one ligand"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            run(paths, config)
+
+
+def test_a_state_that_two_runs_visit_is_both_learnt_and_judged(decoyed, tmp_path):
+    arrays = decoyed(0, 12, 200)[0]
+    for array in arrays[:2]:
+        array[100:, :3] += 20
+    states = {"low": "feature 0 < 5", "high": "feature 0 > 15"}
+    for seed in range(4):
+        result = run(save_each(arrays, tmp_path), {"states": states}, random_seed=seed, resamples=0)
+        assert len({"run0.npy", "run1.npy"} & {*result.trajectories["held_out"]}) == 1
+
+
+def test_without_a_question_the_choice_is_set_against_chance(planted, tmp_path):
+    arrays = [np.hstack([array, -2 * array[:, [4]]]) for array in planted(10, 500)]
+    result = run(save_each(arrays, tmp_path), resamples=3)
+    assert result.interchangeable == {"feature 4": ["feature 30"]}
+    assert result.stability == [1, 1, 1]
+    assert result.held_out.subset > result.held_out.random_best
+    assert "assumed: the slowest motions" in "\n".join(result.describe())
