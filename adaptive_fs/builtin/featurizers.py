@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Protocol, get_args
 
-from pydantic import BeforeValidator, Field, PlainSerializer, PositiveFloat, PositiveInt
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 
 from adaptive_fs.errors import InputError
 from adaptive_fs.hookspecs import Provider, hookimpl
@@ -29,10 +37,14 @@ _PerLength = Annotated[
     float, Field(gt=0), BeforeValidator(_PER_LENGTH.parse), PlainSerializer(_PER_LENGTH.format)
 ]
 
-_MOST_DEFAULT_TORSIONS = 320
-_MOST_DEFAULT_DISTANCES = 300
+_Cutoff = Annotated[Length, Field(gt=0)]
+
+_BETA = "How sharply a contact breaks."
+_REFERENCE = "A structure file. Its first frame is used."
+_SEPARATION = "Within a chain, use only pairs at least this many residues apart."
+_NUCLEOTIDES = "An MDTraj selection of the nucleotides to use; by default all."
 _RESIDUES = "An MDTraj selection of the amino acids to use; by default all."
-_HEAVY_ATOMS = "An MDTraj selection of the atoms to use; by default peptides and ligands."
+_HEAVY_ATOMS = "An MDTraj selection of the atoms to use; by default chains and ligands."
 _THINNING = "Thin the atoms evenly until there are at most this many features."
 
 
@@ -54,10 +66,10 @@ class _Featurizer(Options):
         from adaptive_fs.features.structure import structure_of
 
         tables = structure_of(trajectory.topology).tables
-        if self not in tables:
-            frame = trajectory.slice(0, copy=False)
-            tables[self] = self._table(frame)
-        return tables[self]
+        key = repr(self)  # options that hold a table cannot be hashed
+        if key not in tables:
+            tables[key] = self._table(trajectory.slice(0, copy=False))
+        return tables[key]
 
     def _table(self, frame: md.Trajectory) -> Table:
         raise NotImplementedError
@@ -103,10 +115,7 @@ class AlphaCarbonDistances(_Featurizer):
     """Distances between CA atoms, within and between chains."""
 
     selection: str | None = Field(default=None, description=_RESIDUES)
-    min_separation: PositiveInt = Field(
-        default=3,
-        description="Within a chain, use only pairs at least this many residues apart.",
-    )
+    min_separation: PositiveInt = Field(default=3, description=_SEPARATION)
     max_features: PositiveInt | None = Field(default=None, description=_THINNING)
 
     def _table(self, frame: md.Trajectory) -> Table:
@@ -176,7 +185,7 @@ class ListedTorsions(_Featurizer):
 class Rmsd(_Featurizer):
     """RMSD from a reference structure, after the best fit."""
 
-    reference: InputFile = Field(description="A structure file. Its first frame is used.")
+    reference: InputFile = Field(description=_REFERENCE)
     selection: str | None = Field(
         default=None,
         description="An MDTraj selection, made in both structures, whose heavy atoms are "
@@ -195,69 +204,177 @@ class Rmsd(_Featurizer):
 class NativeContacts(_Featurizer):
     """The fraction of a reference structure's contacts that are formed."""
 
-    reference: InputFile = Field(description="A structure file. Its first frame is used.")
+    reference: InputFile = Field(description=_REFERENCE)
     selection: str | None = Field(
         default=None,
         description="An MDTraj selection, made in both structures, whose heavy atoms are used. By "
-        "default the amino acids.",
+        "default the amino acids and nucleotides.",
     )
     label: str | None = Field(
         default=None, description="Names the feature `q(label)`. By default the file's stem."
     )
-    cutoff: Annotated[Length, Field(gt=0)] | None = Field(
+    cutoff: _Cutoff | None = Field(
         default=None,
         description="Atoms this close in the reference are in contact. By default 0.45 nm, or "
         "1 nm between CA atoms where there are no side chains.",
     )
-    beta: _PerLength = Field(default=50.0, description="How sharply a contact breaks.")
+    beta: _PerLength = Field(default=50.0, description=_BETA)
     lambda_constant: PositiveFloat | None = Field(
         default=None,
         description="A contact is half formed at this many times its length in the reference. By "
         "default 1.8, or 1.2 where there are no side chains.",
     )
+    interface: bool = Field(default=False, description="Use only contacts between molecules.")
 
     def _table(self, frame: md.Trajectory) -> Table:
         options = self.selection, self.label, self.cutoff, self.beta, self.lambda_constant
-        return _tables().native_contacts(frame, self.reference, *options)
+        return _tables().native_contacts(frame, self.reference, *options, self.interface)
+
+
+class ResidueContacts(_Featurizer):
+    """Whether two residues touch, from 0 to 1."""
+
+    selection: str | None = Field(
+        default=None,
+        description="An MDTraj selection whose heavy atoms are used. By default the amino acids "
+        "and nucleotides.",
+    )
+    partner: str | None = Field(
+        default=None,
+        description="A second selection, such as a ligand. Only contacts between the two are used.",
+    )
+    reference: InputFile | None = Field(
+        default=None, description="A structure file. Only the contacts formed in it are used."
+    )
+    scheme: Literal["closest-heavy", "ca"] | None = Field(
+        default=None,
+        description="Measure between the closest heavy atoms, or between CA atoms. By default the "
+        "former, if there are side chains.",
+    )
+    cutoff: _Cutoff | None = Field(
+        default=None,
+        description="A contact is half formed at this distance. By default 0.45 nm, or 0.8 nm "
+        "between CA atoms.",
+    )
+    beta: _PerLength = Field(default=50.0, description=_BETA)
+    min_separation: PositiveInt = Field(default=3, description=_SEPARATION)
+    max_features: PositiveInt | None = Field(default=None, description=_THINNING)
+
+    def _table(self, frame: md.Trajectory) -> Table:
+        from adaptive_fs.features.residue_contacts import residue_contacts
+
+        selections = [self.selection, *filter(None, [self.partner])]
+        options = self.scheme, self.cutoff, self.beta, self.min_separation, self.max_features
+        return residue_contacts(frame, selections, self.reference, *options)
+
+
+class LigandRmsd(_Featurizer):
+    """A ligand's RMSD from a reference pose, after fitting the receptor."""
+
+    reference: InputFile = Field(description=_REFERENCE)
+    ligand: str | None = Field(
+        default=None,
+        description="An MDTraj selection of the ligand, made in both structures. By default the "
+        "only one that is no cofactor or additive.",
+    )
+    selection: str | None = Field(
+        default=None,
+        description="An MDTraj selection, made in both structures, whose heavy atoms are fitted. "
+        "By default the CA atoms, and C1' of nucleotides.",
+    )
+    label: str | None = Field(
+        default=None,
+        description="Names the feature `rmsd(ligand BEN1, label)`. By default the file's stem.",
+    )
+
+    def _table(self, frame: md.Trajectory) -> Table:
+        from adaptive_fs.features.ligand_rmsd import ligand_rmsd
+
+        return ligand_rmsd(frame, self.reference, self.ligand, self.selection, self.label)
+
+
+class GroupDistances(_Featurizer):
+    """Distances between the centres of groups of atoms, or of chains."""
+
+    groups: dict[str, str] | None = Field(
+        default=None,
+        description="Two or more named MDTraj selections, whose heavy atoms are used. By default "
+        "each chain's CA or C1' atoms.",
+    )
+
+    @field_validator("groups")
+    @classmethod
+    def _check_groups(cls, groups: dict[str, str] | None) -> dict[str, str] | None:
+        if groups is not None and len(groups) < 2:
+            raise InputError('name two or more, like { lid = "resid 0 to 9", core = "resid > 9" }')
+        for name, selection in (groups or {}).items():
+            if not re.fullmatch(r"[\w-]+", name):
+                raise InputError(f"'{name}' cannot name a group; use letters, digits, - and _")
+            if not selection.strip():
+                raise InputError(f"the group '{name}' is empty; give it a selection")
+        return groups
+
+    def _table(self, frame: md.Trajectory) -> Table:
+        from adaptive_fs.features.groups import between_chains, between_groups
+
+        return between_groups(frame, self.groups) if self.groups else between_chains(frame)
+
+
+class InterchainDistances(_Featurizer):
+    """Distances between the CA or C1' atoms of different chains."""
+
+    selection: str | None = Field(
+        default=None,
+        description="An MDTraj selection of the residues to use; by default all.",
+    )
+    max_features: PositiveInt | None = Field(default=None, description=_THINNING)
+
+    def _table(self, frame: md.Trajectory) -> Table:
+        from adaptive_fs.features.groups import interchain_pairs
+
+        return interchain_pairs(frame, self.selection, self.max_features)
+
+
+_NucleicAngle = Literal["alpha", "beta", "gamma", "delta", "epsilon", "zeta", "chi"]
+
+
+class NucleicTorsions(_Featurizer):
+    """Backbone and glycosidic torsions of DNA and RNA, never across a gap in the strand."""
+
+    selection: str | None = Field(default=None, description=_NUCLEOTIDES)
+    angles: tuple[_NucleicAngle, ...] = Field(
+        get_args(_NucleicAngle), min_length=1, description="The torsions of each nucleotide."
+    )
+
+    def _table(self, frame: md.Trajectory) -> Table:
+        from adaptive_fs.features.nucleic import torsions
+
+        return torsions(frame, self.selection, self.angles)
+
+
+class BaseDistances(_Featurizer):
+    """Distances between the centres of the rings of DNA and RNA bases."""
+
+    selection: str | None = Field(default=None, description=_NUCLEOTIDES)
+    max_features: PositiveInt | None = Field(
+        default=None,
+        description="Keep at most this many: likely base pairs, stacked neighbours, and an even "
+        "spread of the rest.",
+    )
+
+    def _table(self, frame: md.Trajectory) -> Table:
+        from adaptive_fs.features.nucleic import base_distances
+
+        return base_distances(frame, self.selection, self.max_features)
 
 
 def default_feature_tables(
     topology: md.Topology, start_structure: Path | None = None
 ) -> list[dict[str, Any]]:
-    """Return the [[features]] tables that suit a topology: at most about 1,300 features.
+    """Return the [[features]] tables that suit a topology and a file of its starting structure."""
+    from adaptive_fs.features.defaults import default_tables
 
-    ``start_structure`` is a file of the same molecules. If they are folded in it, Q is added.
-    """
-    from adaptive_fs.features.structure import structure_of
-
-    structure = structure_of(topology)
-    n_residues, n_ligands = len(structure.amino_acids), len(structure.ligands)
-    n_heavy = len(structure.heavy_atoms(sorted(structure.solute)))
-    bounded = {"max_features": _MOST_DEFAULT_DISTANCES}
-    if n_heavy < 2:
-        raise InputError("no molecule here has default features; list some under [[features]]")
-    if n_residues < 4:
-        tables: list[dict[str, Any]] = [{"name": "heavy-atom-distances", **bounded}]
-        if n_heavy <= _MOST_DEFAULT_TORSIONS:
-            tables.insert(0, {"name": "rotatable-torsions", "required": False})
-        return tables
-    tables = []
-    if {"N", "C"} <= structure.atoms[structure.amino_acids[1]].keys():
-        if 2 * n_residues <= _MOST_DEFAULT_TORSIONS:
-            tables.append({"name": "backbone-torsions"})
-        elif n_residues <= _MOST_DEFAULT_TORSIONS:
-            # ψ tells helix from strand and follows peptide flips; φ mostly stays in one basin.
-            tables.append({"name": "backbone-torsions", "angles": ["psi"]})
-    tables.append({"name": "ca-distances", **bounded})
-    if 0 < n_ligands <= _tables().MOST_LIGANDS:
-        tables.append({"name": "ligand-ca-distances", **bounded})
-        names = sorted({structure.kinds[residue] for residue in structure.ligands})
-        ligands = " or ".join(f"resname '{name}'" for name in names)
-        tables.append({"name": "rotatable-torsions", "selection": ligands, "required": False})
-    if start_structure and _tables().holds_a_fold(start_structure):
-        reference = str(start_structure.absolute())
-        tables.append({"name": "native-contacts", "reference": reference, "label": "start"})
-    return tables
+    return default_tables(topology, start_structure)
 
 
 @hookimpl
@@ -272,3 +389,9 @@ def afs_featurizers() -> Iterator[Provider]:
     yield Provider("torsions", ListedTorsions)
     yield Provider("rmsd", Rmsd)
     yield Provider("native-contacts", NativeContacts)
+    yield Provider("residue-contacts", ResidueContacts)
+    yield Provider("ligand-rmsd", LigandRmsd)
+    yield Provider("group-distances", GroupDistances)
+    yield Provider("interchain-distances", InterchainDistances)
+    yield Provider("nucleic-torsions", NucleicTorsions)
+    yield Provider("base-distances", BaseDistances)

@@ -71,3 +71,31 @@ def equivalence_classes(graph: Graph, elements: list[str]) -> dict[int, int]:
 def _numbered(graph: Graph, keys: Iterable[object]) -> dict[int, int]:
     numbers: dict[object, int] = {}
     return {a: numbers.setdefault(key, len(numbers)) for a, key in zip(graph, keys, strict=True)}
+
+
+def symmetries(graph: Graph, elements: list[str], most: int = 256) -> np.ndarray:
+    """Return up to ``most`` renumberings that keep elements and bonds, the identity first.
+
+    Each row holds, for each atom of ``graph`` in turn, the place of the atom that stands in for it.
+    """
+    classes = equivalence_classes(graph, elements)
+    # Each atom comes after a neighbour, whose image leaves it few choices.
+    steps: dict[int, int] = {}
+    for root in graph:
+        queue = [root]
+        while queue:
+            if (atom := queue.pop(0)) not in steps:
+                steps[atom] = len(steps)
+                queue += sorted(graph[atom])
+    images: list[tuple[int, ...]] = [()]
+    for atom, step in steps.items():
+        earlier = [steps[other] for other in graph[atom] if steps[other] < step]
+        alike = [atom, *(b for b in graph if b != atom and classes[b] == classes[atom])]
+        images = [
+            (*image, choice)
+            for image in images
+            for choice in alike
+            if choice not in image and all(image[i] in graph[choice] for i in earlier)
+        ][:most]
+    places = {atom: place for place, atom in enumerate(graph)}
+    return np.array([[places[image[steps[atom]]] for atom in graph] for image in images])

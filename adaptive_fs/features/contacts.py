@@ -56,14 +56,20 @@ def native_pairs(
     return atoms[near], np.linalg.norm(xyz[near[:, 0]] - xyz[near[:, 1]], axis=1)
 
 
-def is_folded(structure: Structure, atoms: np.ndarray, xyz: np.ndarray) -> bool:
-    """Say whether the heavy ``atoms`` at (atoms, 3) ``xyz`` have the contacts of a fold."""
+def fold_of(structure: Structure, atoms: np.ndarray, xyz: np.ndarray) -> np.ndarray:
+    """Return the (pairs, 2) contacts of heavy ``atoms`` at ``xyz``; none if too few for a fold."""
     count = len(np.unique(structure.residue_of[atoms]))
-    if count < _FEWEST_FOLDED_RESIDUES:
-        return False
     scheme, used = scheme_for(structure, atoms)
     pairs, _ = native_pairs(structure, atoms[used], xyz[used], scheme.cutoff)
-    return len(np.unique(structure.residue_of[pairs], axis=0)) >= scheme.fold_density * count
+    dense = len(np.unique(structure.residue_of[pairs], axis=0)) >= scheme.fold_density * count
+    return pairs if dense and count >= _FEWEST_FOLDED_RESIDUES else pairs[:0]
+
+
+def formed(
+    distances: np.ndarray, cutoff: np.ndarray | float, beta: np.ndarray | float
+) -> np.ndarray:
+    """Return 1 / (1 + exp(β (distance − cutoff)))."""
+    return expit(beta * (cutoff - distances))
 
 
 def contact_fractions(definitions: Sequence[Contacts], trajectory: md.Trajectory) -> np.ndarray:
@@ -74,8 +80,8 @@ def contact_fractions(definitions: Sequence[Contacts], trajectory: md.Trajectory
     steepness = np.repeat([contacts.steepness for contacts in definitions], counts)
     blocks = []
     for chunk in frame_chunks(trajectory, len(pairs)):
-        formed = expit(steepness * (cutoffs - pair_distances(chunk, pairs, periodic)))
-        blocks.append(np.add.reduceat(formed, counts.cumsum() - counts, axis=1) / counts)
+        each = formed(pair_distances(chunk, pairs, periodic), cutoffs, steepness)
+        blocks.append(np.add.reduceat(each, counts.cumsum() - counts, axis=1) / counts)
     return np.concatenate(blocks, dtype=np.float32)
 
 

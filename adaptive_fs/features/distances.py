@@ -26,8 +26,8 @@ def whole_molecules(
     """Return (frames, atoms, 3) positions of the sorted ``atoms``, with each molecule whole."""
     if trajectory.unitcell_lengths is None:
         return trajectory.xyz[:, atoms]
-    # Going by way of every CA keeps each step far shorter than half the box.
-    path = np.union1d(atoms, structure.alpha_carbons)
+    # Going by way of every residue keeps each step far shorter than half the box.
+    path = np.union1d(atoms, structure.trace(structure.polymer))
     steps = np.zeros((trajectory.n_frames, len(path), 3))
     steps[:, 0] = trajectory.xyz[:, path[0]]
     if len(path) > 1:
@@ -182,20 +182,29 @@ def _gather(trajectory: md.Trajectory, molecules: np.ndarray, xyz: np.ndarray) -
     anchor = xyz[:, molecules == molecules[0]].mean(axis=1)
     for molecule in np.unique(molecules[molecules != molecules[0]]):
         centre = xyz[:, molecules == molecule].mean(axis=1)
-        both = _like(trajectory, np.stack([anchor, centre], axis=1))
-        shift = md.compute_displacements(both, [[0, 1]]) - (centre - anchor)[:, None]
-        xyz[:, molecules == molecule] += shift
+        xyz[:, molecules == molecule] += image_shift(trajectory, anchor, centre)
+
+
+def image_shift(trajectory: md.Trajectory, anchor: np.ndarray, point: np.ndarray) -> np.ndarray:
+    """Return the (frames, 1, 3) lattice vectors that bring (frames, 3) points nearest an anchor."""
+    both = _like(trajectory, np.stack([anchor, point], axis=1))
+    return md.compute_displacements(both, [[0, 1]]) - (point - anchor)[:, None]
+
+
+def refuse_too_many(pairs: int, of_what: str) -> None:
+    if pairs > MOST_PAIRS:
+        raise InputError(
+            f"{of_what} make more than {MOST_PAIRS:,} pairs; "
+            "narrow the selection or set max_features"
+        )
 
 
 def spaced_pairs(
     atoms: np.ndarray, wanted: Callable[[np.ndarray], np.ndarray], most: int | None
 ) -> np.ndarray:
     """Return the pairs that ``wanted`` marks, among evenly spaced ``atoms`` if too many."""
-    if most is None and len(atoms) * (len(atoms) - 1) // 2 > MOST_PAIRS:
-        raise InputError(
-            f"{len(atoms):,} atoms make more than {MOST_PAIRS:,} pairs; "
-            "narrow the selection or set max_features"
-        )
+    if most is None:
+        refuse_too_many(len(atoms) * (len(atoms) - 1) // 2, f"{len(atoms):,} atoms")
     count = len(atoms) if most is None else min(len(atoms), int((2 * most) ** 0.5) + 8)
     while True:
         chosen = atoms[evenly_spaced(len(atoms), count)]

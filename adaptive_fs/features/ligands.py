@@ -12,7 +12,7 @@ _COFACTORS = """
 """
 _ADDITIVES = """
     GOL EDO PEG PGE PG4 1PE P6G PE4 PGO MPD MRD IPA EOH DMS BME DTT SO4 PO4 2HP NO3 CO3 BCT SCN AZI
-    ACT ACY FMT CIT FLC TLA MLI MLA CAC MES EPE MPO TRS BTB IMD BOG LDA LMT C8E
+    ACT ACY TFA FMT CIT FLC TLA MLI MLA CAC MES EPE MPO TRS BTB IMD BOG LDA LMT C8E
 """
 _GLYCANS = "NAG NDG NGA A2G BMA MAN FUC FUL GAL GLA SIA 0YB 4YB UYB VMB 0MA 2MA VMA 0fA BGLCNA"
 _BYSTANDERS = frozenset(f"{_COFACTORS} {_ADDITIVES} {_GLYCANS}".split())
@@ -24,9 +24,15 @@ def binding_ligand(topology: md.Topology) -> str | None:
 
     Cofactors, additives, glycans and whatever is bonded to another residue do not count.
     """
-    structure = structure_of(topology)
-    if len(structure.amino_acids) < _FEWEST_PROTEIN_RESIDUES:
+    structure, residue = structure_of(topology), binding_residue(topology)
+    if residue is None or len(structure.amino_acids) < _FEWEST_PROTEIN_RESIDUES:
         return None
+    return structure.labels[residue]
+
+
+def binding_residue(topology: md.Topology) -> int | None:
+    """Return the index of the only ligand that counts, whatever it binds to."""
+    structure = structure_of(topology)
     # Files list a ligand's hold on a metal ion as a bond too.
     links = [(a.residue.index, b.residue.index) for a, b in topology.bonds]
     attached = {r for link in links if len(structure.solute.intersection(link)) == 2 for r in link}
@@ -35,4 +41,4 @@ def binding_ligand(topology: md.Topology) -> str | None:
         for residue in structure.ligands
         if structure.kinds[residue] not in _BYSTANDERS and residue not in attached
     ]
-    return structure.labels[found[0]] if len(found) == 1 else None
+    return found[0] if len(found) == 1 else None

@@ -18,7 +18,17 @@ RESIDUE_VARIANTS = {
     **dict.fromkeys(["LYN", "LSN", "LYSH"], "LYS"),
 }
 """The standard residue behind each name that mdtraj's own ``protein`` may leave out."""
-_NAME = re.compile(r"(sin|cos|distance)\((.+)\)")
+BASE_LETTERS = {
+    **{
+        f"{s}{base}{end}": base
+        for s in ("", "D", "R")
+        for base in "ACGTU"
+        for end in ("", "3", "5")
+    },
+    **{name: name[0] for name in ("ADE", "CYT", "GUA", "THY", "URA")},
+}
+"""The base of each standard nucleotide, as the wwPDB, Amber and CHARMM name them."""
+_NAME = re.compile(r"(sin|cos|distance|contact|rmsd)\((.+)\)")
 _LIGAND = "ligand"
 
 
@@ -34,10 +44,18 @@ def ligand_place(residue: str) -> str:
     return f"{_LIGAND} {residue}"
 
 
+def group_place(kind: Literal["base", "chain", "group"], name: str) -> str:
+    return f"{kind} {name}"
+
+
+def contact_name(first: str, second: str) -> str:
+    return f"contact({first}, {second})"
+
+
 def torsion_of(name: str) -> tuple[str, Literal["sin", "cos"]] | None:
     """Return the torsion that ``name`` is the sine or the cosine of, or None."""
     match = _NAME.fullmatch(name)
-    if not match or match[1] == "distance":
+    if not match or match[1] not in ("sin", "cos"):
         return None
     return match[2], "sin" if match[1] == "sin" else "cos"
 
@@ -48,10 +66,15 @@ def residues_of(name: str) -> list[str]:
     if not match:
         return []
     places = [place.split() for place in match[2].split(", ")]
+    if match[1] == "contact":
+        return match[2].split(", ") if all(len(words) == 1 for words in places) else []
+    if match[1] == "rmsd":
+        return places[0][1:2] if places[0][:1] == [_LIGAND] and len(places) > 1 else []
     if any(len(words) < 2 for words in places):
         return []
     if match[1] == "distance":
-        labels = [words[1] if words[0] == _LIGAND else words[0] for words in places]
+        places = [words for words in places if words[0] not in ("chain", "group")]
+        labels = [words[1] if words[0] in (_LIGAND, "base") else words[0] for words in places]
     else:
         # A torsion starts with its kind: "phi ALA2", or "torsion ALA2 N, ALA2 CA, ...".
         labels = [places[0][1], *(words[0] for words in places[1:])]

@@ -4,13 +4,14 @@ import re
 import weakref
 from collections import Counter
 from collections.abc import Hashable
+from itertools import groupby, pairwise
 from typing import Any
 
 import mdtraj as md
 import numpy as np
 
 from adaptive_fs.errors import InputError, suggest
-from adaptive_fs.features.naming import RESIDUE_VARIANTS
+from adaptive_fs.features.naming import BASE_LETTERS, RESIDUE_VARIANTS
 
 _KEYWORDS = {
     *("all", "none", "protein", "backbone", "sidechain", "water", "and", "or", "not", "to"),
@@ -20,6 +21,8 @@ _KEYWORDS = {
 _END_CAPS = {"NME", "NMA", "NAC", "NHE", "NH2"}
 _CAPS = {"ACE", *_END_CAPS}
 _TERMINAL_OXYGENS = {"OXT", "OC1", "OC2", "OT1", "OT2"}
+_SUGAR = {"C1'", "C3'", "C4'"}
+_STRAND_END_HYDROGENS = {"HO3'", "H3T"}
 _FEWEST_LIGAND_ATOMS = 3
 
 
@@ -27,13 +30,15 @@ class Structure:
     """A topology, read once. It holds indices only, so it does not keep the topology alive.
 
     For each residue: ``atoms`` (name to index), ``kinds`` (the standard name), ``labels`` (unique,
-    like ``B:GLY7A``) and ``molecule`` (a number that the residues of a peptide chain share).
-    ``amino_acids`` and ``ligands`` are residue indices. ``tables`` is the featurizers' cache.
+    like ``B:GLY7A``) and ``molecule`` (a number that the residues of a chain share).
+    ``amino_acids``, ``nucleotides``, ``polymer`` (both of those) and ``ligands`` are residue
+    indices. ``tables`` is the featurizers' cache.
     """
 
     def __init__(self, topology: md.Topology) -> None:
         residues = list(topology.residues)
-        self.atoms = [{atom.name: atom.index for atom in r.atoms} for r in residues]
+        # Older files write a sugar's primes as stars.
+        self.atoms = [{a.name.replace("*", "'"): a.index for a in r.atoms} for r in residues]
         self.kinds = [RESIDUE_VARIANTS.get(r.name, r.name) for r in residues]
         self.residue_of = np.zeros(topology.n_atoms, int)
         self.atom_names = [""] * topology.n_atoms
@@ -51,16 +56,22 @@ class Structure:
         ]
         self.amino_acids = [r.index for r in residues if self._is_amino_acid(r, residues)]
         peptide = {*self.amino_acids, *(r.index for r in residues if r.name in _CAPS)}
+        links = self._phosphate_links(topology)
+        self.nucleotides = sorted({*links, *(index - 1 for index in links)})
+        self.polymer = sorted({*self.amino_acids, *self.nucleotides})
+        chained = peptide.union(self.nucleotides)
         self.ligands = [
             r.index
             for r in residues
-            if r.index not in peptide and len(self.heavy[r.index]) >= _FEWEST_LIGAND_ATOMS
+            if r.index not in chained and len(self.heavy[r.index]) >= _FEWEST_LIGAND_ATOMS
         ]
-        self.solute = peptide.union(self.ligands)
+        self.solute = chained.union(self.ligands)
         self.molecule = np.arange(len(residues))
-        for r in residues[1:]:
-            if {r.index - 1, r.index} <= peptide and self._continues(residues[r.index - 1], r):
-                self.molecule[r.index] = self.molecule[r.index - 1]
+        for before, r in pairwise(residues):
+            if r.index in links or (
+                {before.index, r.index} <= peptide and self._continues(before, r)
+            ):
+                self.molecule[r.index] = self.molecule[before.index]
         self.labels = _labels(residues, self.amino_acids, self.solute)
         self.tables: dict[Hashable, Any] = {}
 
@@ -79,6 +90,26 @@ class Structure:
             for other in neighbours
         )
 
+    def _phosphate_links(self, topology: md.Topology) -> set[int]:
+        """Return the nucleotides that continue a strand. One that stands alone is a ligand."""
+        candidates = [
+            (before, after)
+            for before, after in pairwise(topology.residues)
+            if {"O3'", *_SUGAR} <= self.atoms[before.index].keys()
+            and {"P", *_SUGAR} <= self.atoms[after.index].keys()
+            and not _STRAND_END_HYDROGENS & self.atoms[before.index].keys()
+            and self._continues(before, after)
+        ]
+        bonds = {frozenset((a.index, b.index)) for a, b in topology.bonds} if candidates else set()
+        links = set()
+        for before, after in candidates:
+            # Cofactors have sugars and phosphates too, so an unknown name needs more evidence.
+            known = (before.name in BASE_LETTERS) + (after.name in BASE_LETTERS)
+            bond = frozenset((self.atoms[before.index]["O3'"], self.atoms[after.index]["P"]))
+            if known == 2 or (known and after.resSeq - before.resSeq <= 1) or bond in bonds:
+                links.add(after.index)
+        return links
+
     def _continues(self, before: Any, after: Any) -> bool:
         """Formats without chains mark a chain's end only by its last atoms or by the numbering."""
         return (
@@ -92,6 +123,14 @@ class Structure:
     @property
     def alpha_carbons(self) -> np.ndarray:
         return np.array([self.atoms[r]["CA"] for r in self.amino_acids], int)
+
+    def trace(self, residues: list[int]) -> np.ndarray:
+        """Return one atom for each residue of ``polymer``: its CA, or its C1′."""
+        return np.array([self.atoms[r].get("CA", self.atoms[r].get("C1'")) for r in residues], int)
+
+    def chains(self, residues: list[int]) -> list[list[int]]:
+        """Split sorted residues by molecule."""
+        return [list(chain) for _, chain in groupby(residues, self.molecule.__getitem__)]
 
     def heavy_atoms(self, residues: list[int]) -> np.ndarray:
         return np.array([atom for residue in residues for atom in self.heavy[residue]], int)

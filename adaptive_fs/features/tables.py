@@ -11,9 +11,9 @@ import mdtraj as md
 import numpy as np
 
 from adaptive_fs.errors import InputError
-from adaptive_fs.features import torsions
+from adaptive_fs.features import choosing, torsions
 from adaptive_fs.features.bonds import bond_graph
-from adaptive_fs.features.contacts import NativeContacts, is_folded, native_pairs, scheme_for
+from adaptive_fs.features.contacts import NativeContacts, fold_of, native_pairs, scheme_for
 from adaptive_fs.features.distances import (
     LigandDistances,
     PairDistances,
@@ -21,35 +21,12 @@ from adaptive_fs.features.distances import (
     gathered,
     spaced_pairs,
 )
-from adaptive_fs.features.reference import matched, read_reference
+from adaptive_fs.features.reference import assembled, matched, read_reference
 from adaptive_fs.features.spacing import evenly_spaced
-from adaptive_fs.features.structure import Structure, find_atom, select_atoms, structure_of
+from adaptive_fs.features.structure import Structure, find_atom, structure_of
 from adaptive_fs.features.torsions import TorsionFeatures
 
 MOST_LIGANDS = 4
-
-
-def _amino_acids(frame: md.Trajectory, selection: str | None) -> tuple[Structure, list[int]]:
-    structure = structure_of(frame.topology)
-    residues = structure.amino_acids
-    if selection:
-        chosen = set(structure.residue_of[select_atoms(frame.topology, selection)].tolist())
-        residues = [residue for residue in residues if residue in chosen]
-    if not residues:
-        where = f"'{selection}'" if selection else "the system"
-        raise InputError(f"{where} has no amino acids; try heavy-atom-distances")
-    return structure, residues
-
-
-def _heavy_atoms(frame: md.Trajectory, selection: str | None) -> tuple[Structure, np.ndarray]:
-    structure = structure_of(frame.topology)
-    if not selection:
-        return structure, structure.heavy_atoms(sorted(structure.solute))
-    heavy = structure.heavy_atoms(list(range(frame.n_residues)))
-    atoms = np.intersect1d(heavy, select_atoms(frame.topology, selection))
-    if not len(atoms):
-        raise InputError(f"the selection '{selection}' has no heavy atoms; widen it")
-    return structure, atoms
 
 
 def _torsion_features(found: list[torsions.Torsion], what: str) -> TorsionFeatures:
@@ -65,19 +42,19 @@ def _pair_distances(structure: Structure, pairs: np.ndarray, apart: str) -> Pair
 
 
 def backbone(frame: md.Trajectory, selection: str | None, angles: Sequence[str]) -> TorsionFeatures:
-    found = torsions.backbone_torsions(frame, *_amino_acids(frame, selection), angles)
+    found = torsions.backbone_torsions(frame, *choosing.amino_acids(frame, selection), angles)
     return _torsion_features(found, f"{' or '.join(angles)} torsions")
 
 
 def side_chains(
     frame: md.Trajectory, selection: str | None, angles: Sequence[str]
 ) -> TorsionFeatures:
-    found = torsions.side_chain_torsions(frame, *_amino_acids(frame, selection), angles)
+    found = torsions.side_chain_torsions(frame, *choosing.amino_acids(frame, selection), angles)
     return _torsion_features(found, f"{' or '.join(angles)} torsions")
 
 
 def rotatable(frame: md.Trajectory, selection: str | None, required: bool) -> TorsionFeatures:
-    structure, atoms = _heavy_atoms(frame, selection)
+    structure, atoms = choosing.heavy_atoms(frame, selection)
     found = torsions.rotatable_torsions(frame, structure, bond_graph(frame, structure, atoms))
     return _torsion_features(found, "rotatable bonds") if required else TorsionFeatures(found)
 
@@ -85,7 +62,7 @@ def rotatable(frame: md.Trajectory, selection: str | None, required: bool) -> To
 def alpha_carbon_pairs(
     frame: md.Trajectory, selection: str | None, separation: int, most: int | None
 ) -> PairDistances:
-    structure, residues = _amino_acids(frame, selection)
+    structure, residues = choosing.amino_acids(frame, selection)
 
     def wanted(pairs: np.ndarray) -> np.ndarray:
         first, second = structure.residue_of[pairs].T
@@ -98,7 +75,7 @@ def alpha_carbon_pairs(
 def heavy_atom_pairs(
     frame: md.Trajectory, selection: str | None, most: int | None
 ) -> PairDistances:
-    structure, atoms = _heavy_atoms(frame, selection)
+    structure, atoms = choosing.heavy_atoms(frame, selection)
     graph = bond_graph(frame, structure, atoms)
 
     def wanted(pairs: np.ndarray) -> np.ndarray:
@@ -112,18 +89,22 @@ def heavy_atom_pairs(
 def ligand_to_alpha_carbons(
     frame: md.Trajectory, ligand: str | None, selection: str | None, nearest: bool, most: int | None
 ) -> LigandDistances:
-    structure, residues = _amino_acids(frame, selection)
+    structure = structure_of(frame.topology)
+    aptamer = structure.nucleotides and not structure.amino_acids
+    residues = (choosing.polymer if aptamer else choosing.amino_acids)(frame, selection)[1]
     if ligand:
-        atoms = _heavy_atoms(frame, ligand)[1]
+        atoms = choosing.heavy_atoms(frame, ligand)[1]
     elif 0 < len(structure.ligands) <= MOST_LIGANDS:
         atoms = structure.heavy_atoms(structure.ligands)
     else:
         found = len(structure.ligands) or "no"
         raise InputError(f'{found} residues look like a ligand; name it, as ligand = "resname BEN"')
-    molecules = structure.molecule[structure.residue_of[atoms]]
+    owners = structure.residue_of[atoms]
+    # A strand is too long to be one point, so each nucleotide named as a ligand has its own.
+    molecules = np.where(np.isin(owners, structure.nucleotides), owners, structure.molecule[owners])
     ligands = [atoms[molecules == molecule] for molecule in np.unique(molecules)]
-    own = set(structure.residue_of[atoms].tolist())
-    targets = np.array([structure.atoms[r]["CA"] for r in residues if r not in own], int)
+    own = set(owners.tolist())
+    targets = structure.trace([residue for residue in residues if residue not in own])
     if not len(targets):
         raise InputError(f"the ligand '{ligand}' takes in the whole protein; narrow it")
     if most:
@@ -150,20 +131,18 @@ def listed_torsions(frame: md.Trajectory, rows: Sequence[Sequence[str]]) -> Tors
     )
 
 
-def _label(file: Path, selection: str | None, label: str | None) -> str:
-    return label or (f"{file.stem}: {selection}" if selection else file.stem)
-
-
 def rmsd(frame: md.Trajectory, file: Path, selection: str | None, label: str | None) -> Rmsd:
-    atoms, xyz = matched(frame, file, partial(_rmsd_atoms, selection=selection))
-    return Rmsd(structure_of(frame.topology), atoms, xyz, f"rmsd({_label(file, selection, label)})")
+    # Gathered, as the frames will be.
+    atoms, xyz = matched(frame, file, partial(_rmsd_atoms, selection=selection), place=gathered)
+    name = label or (f"{file.stem}: {selection}" if selection else file.stem)
+    return Rmsd(structure_of(frame.topology), atoms, xyz, f"rmsd({name})")
 
 
 def _rmsd_atoms(frame: md.Trajectory, selection: str | None) -> np.ndarray:
     structure = structure_of(frame.topology)
     if not selection and len(structure.amino_acids) >= 4:
         return structure.alpha_carbons
-    return _heavy_atoms(frame, selection)[1]
+    return choosing.heavy_atoms(frame, selection)[1]
 
 
 def native_contacts(
@@ -174,32 +153,32 @@ def native_contacts(
     cutoff: float | None,
     beta: float,
     lambda_constant: float | None,
+    interface: bool,
 ) -> NativeContacts:
     structure = structure_of(frame.topology)
     # Crystal structures lack side chains and terminal atoms, which then have no contacts.
-    atoms, xyz = matched(frame, file, partial(_contact_atoms, selection=selection), False)
+    atoms, xyz = matched(frame, file, partial(choosing.contact_atoms, selection=selection), False)
     scheme, used = scheme_for(structure, atoms)
     cutoff = cutoff or scheme.cutoff
     pairs, lengths = native_pairs(structure, atoms[used], xyz[used], cutoff)
+    if interface:
+        pairs, lengths = pairs[structure.apart(pairs)], lengths[structure.apart(pairs)]
     if not len(pairs):
+        apart = "of different molecules" if interface else "more than 3 residues apart"
         raise InputError(
-            f"'{file.name}' has no contacts: no atoms more than 3 residues apart are within "
-            f"{cutoff:g} nm; give a folded structure, a wider selection or a longer cutoff"
+            f"'{file.name}' has no contacts: no atoms {apart} are within {cutoff:g} nm; give a "
+            "folded or bound structure, a wider selection or a longer cutoff"
         )
     cutoffs = (lambda_constant or scheme.lambda_constant) * lengths
     return NativeContacts(structure, pairs, cutoffs, beta, f"q({label or file.stem})")
 
 
-def _contact_atoms(frame: md.Trajectory, selection: str | None) -> np.ndarray:
-    if selection:
-        return _heavy_atoms(frame, selection)[1]
-    structure, residues = _amino_acids(frame, None)
-    return structure.heavy_atoms(residues)
-
-
-def holds_a_fold(file: Path) -> bool:
-    """Say whether a structure file holds a folded protein or a complex."""
+def start_contacts(file: Path) -> tuple[bool, bool]:
+    """Say whether a file holds a fold or a complex, and whether its chains touch each other."""
     frame = read_reference(file)
     structure = structure_of(frame.topology)
-    atoms = structure.heavy_atoms(structure.amino_acids)
-    return len(atoms) > 0 and is_folded(structure, atoms, gathered(frame, structure, atoms)[0])
+    atoms = structure.heavy_atoms(structure.polymer)
+    if not len(atoms):
+        return False, False
+    pairs = fold_of(structure, atoms, assembled(frame, structure, atoms)[0])
+    return len(pairs) > 0, bool(structure.apart(pairs).any())

@@ -78,7 +78,10 @@ class TorsionFeatures:
         return Features(self.names, torsion_values(self.parts, trajectory))
 
 
-def _find(structure: Structure, residue: int, pattern: list[tuple[int, str]]) -> tuple[int, ...]:
+def find_atoms(
+    structure: Structure, residue: int, pattern: list[tuple[int, str]]
+) -> tuple[int, ...]:
+    """Return the atoms of ``pattern``, or none if one is missing."""
     found = []
     for offset, names in pattern:
         atoms = structure.atoms[residue + offset] if residue + offset in structure.solute else {}
@@ -89,7 +92,7 @@ def _find(structure: Structure, residue: int, pattern: list[tuple[int, str]]) ->
     return tuple(found)
 
 
-def _unbroken(frame: md.Trajectory, torsions: list[Torsion]) -> list[Torsion]:
+def unbroken(frame: md.Trajectory, torsions: list[Torsion]) -> list[Torsion]:
     atoms = np.array([torsion.atoms for torsion in torsions], int).reshape(-1, 4)
     bonds = np.stack([atoms[:, :-1], atoms[:, 1:]], axis=2).reshape(-1, 2)
     intact = bonded(frame, bonds).reshape(-1, 3).all(axis=1)
@@ -105,9 +108,9 @@ def backbone_torsions(
         for residue in residues
         for angle in angles
         for patterns in (_BACKBONE, _PATCHED)
-        if angle in patterns and (atoms := _find(structure, residue, patterns[angle]))
+        if angle in patterns and (atoms := find_atoms(structure, residue, patterns[angle]))
     ]
-    return _unbroken(frame, torsions)
+    return unbroken(frame, torsions)
 
 
 def side_chain_torsions(
@@ -118,11 +121,11 @@ def side_chain_torsions(
         kind = structure.kinds[residue]
         for first in range(_CHI_COUNTS.get(kind, 4)):
             angle = f"chi{first + 1}"
-            atoms = _find(structure, residue, [(0, n) for n in _SIDE_CHAIN[first : first + 4]])
+            atoms = find_atoms(structure, residue, [(0, n) for n in _SIDE_CHAIN[first : first + 4]])
             if atoms and angle in angles:
                 symmetry = 2 if (kind, angle) in _TWOFOLD else 1
                 torsions.append(Torsion(f"{angle} {structure.labels[residue]}", atoms, symmetry))
-    return _unbroken(frame, torsions)
+    return unbroken(frame, torsions)
 
 
 def listed_torsion(structure: Structure, atoms: Sequence[int], symmetry: int = 1) -> Torsion:

@@ -1,5 +1,8 @@
 import json
+import re
+from functools import reduce
 from importlib.resources import files
+from itertools import pairwise
 
 import mdtraj as md
 import numpy as np
@@ -7,10 +10,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
+from scipy.special import expit
 
 from adaptive_fs.biases import Contacts, Distance, Torsion, from_json, to_json
 from adaptive_fs.builtin.featurizers import default_feature_tables
 from adaptive_fs.errors import InputError
+from adaptive_fs.features.bonds import symmetries
 from adaptive_fs.features.combine import combine
 from adaptive_fs.features.ligands import binding_ligand
 from adaptive_fs.features.measure import measure
@@ -314,6 +319,19 @@ def test_a_reference_for_q_may_lack_atoms_but_not_residues(villin, tmp_path):
         featurize(villin, "native-contacts", reference=short)
 
 
+def test_a_start_saved_without_its_insertion_codes_still_matches(villin, tmp_path):
+    protein = md.Trajectory(villin.xyz, villin.topology.copy())
+    plain = featurize(villin, "native-contacts", reference=saved(villin, tmp_path / "plain.pdb"))
+    first, second = next(
+        pair for pair in pairwise(protein.topology.residues) if len({r.name for r in pair}) == 1
+    )
+    second.resSeq = first.resSeq
+    reference = saved(protein, tmp_path / "start.pdb")
+    assert md.load(reference).n_residues == protein.n_residues - 1
+    found = featurize(protein, "native-contacts", reference=reference)
+    assert found.values == pytest.approx(plain.values)
+
+
 def test_only_a_folded_start_gets_q_by_default(villin, tmp_path):
     beads = villin.atom_slice(villin.topology.select("name CA"))
     for folded in (villin, beads):
@@ -348,3 +366,269 @@ def test_a_ligand_bonded_to_the_protein_does_not_bind():
     assert binding_ligand(topology) == "LIG900"
     topology.add_bond(topology.atom(4), topology.atom(16))
     assert binding_ligand(topology) is None
+
+
+def joined(*parts):
+    """Put molecules side by side, each as (trajectory, shift), as chains A, B and so on."""
+    topology = reduce(md.Topology.join, [part.topology for part, _ in parts])
+    for chain, name in zip(topology.chains, "ABCDEF", strict=False):
+        chain.chain_id = name
+    return md.Trajectory(np.hstack([part.xyz + shift for part, shift in parts]), topology)
+
+
+def reloaded(trajectory, file):
+    return md.Trajectory(trajectory.xyz, md.load(saved(trajectory, file)).topology)
+
+
+def centre(trajectory, selection):
+    return trajectory.xyz[:, trajectory.topology.select(selection)].mean(axis=1)
+
+
+def gap(trajectory, first, second):
+    return np.linalg.norm(centre(trajectory, first) - centre(trajectory, second), axis=1)
+
+
+def column(features, name):
+    return features.values[:, features.names.index(name)]
+
+
+def check_definitions(trajectory, **table):
+    names, values = featurize(trajectory, **table)
+    known = definitions(trajectory, **table)
+    assert list(known) == names
+    assert measure(list(known.values()), trajectory) == pytest.approx(values, abs=1e-5)
+    return known
+
+
+@pytest.fixture(scope="module")
+def complex_(villin):
+    """Villin with a short peptide lying against it."""
+    peptide = villin.atom_slice(villin.topology.select("resid 4 to 11"))
+    top = villin.xyz[0, villin.xyz[0, :, 0].argmax()]
+    bottom = peptide.xyz[0, peptide.xyz[0, :, 0].argmin()]
+    return joined((villin, 0), (peptide, top - bottom + [0.05, 0, 0]))
+
+
+@pytest.mark.parametrize(("scheme", "cutoff"), [("closest-heavy", 0.45), ("ca", 0.8)])
+def test_residue_contacts_match_mdtraj(villin, tmp_path, scheme, cutoff):
+    distances, pairs = md.compute_contacts(villin, scheme=scheme)
+    boxed = wrapped(villin, [6] * 3, (60, 60, 90), 3.0)
+    names, values = featurize(boxed, "residue-contacts", scheme=scheme)
+    labels = [[str(villin.topology.residue(i)) for i in pair] for pair in pairs]
+    assert [residues_of(name) for name in names] == labels
+    assert values == pytest.approx(expit(50 * (cutoff - distances)), abs=1e-3)
+    reference = saved(villin, tmp_path / "native.pdb")
+    native = md.compute_contacts(md.load(reference), scheme=scheme)[0][0] < cutoff
+    found = featurize(villin, "residue-contacts", scheme=scheme, reference=reference).names
+    assert found == [names[i] for i in np.flatnonzero(native)]
+    assert 30 < len(featurize(villin, "residue-contacts", max_features=50).names) <= 50
+
+
+def test_residue_contacts_with_a_partner_and_between_beads():
+    system = strands(["ALA"] * 5, ["GLY"] * 4, extras=[LIGAND])
+    options = {"partner": "resname LIG", "scheme": "closest-heavy", "cutoff": "6 A"}
+    names, values = featurize(system, "residue-contacts", **options)
+    distances = md.compute_contacts(system, [[i, 9] for i in range(9)], ignore_nonprotein=False)[0]
+    assert names[0] == "contact(A:ALA1, B:LIG900)"
+    assert values == pytest.approx(expit(50 * (0.6 - distances)), abs=1e-4)
+    assert definitions(system, "residue-contacts", **options) == {}
+    known = check_definitions(wrapped(system, [4] * 3, (60, 60, 90), 3.7), name="residue-contacts")
+    assert known["contact(A:ALA1, B:GLY1)"] == Contacts(((1, 16, 0.8, True),), 50)
+
+
+def ring_atoms(origin):
+    angles = np.arange(6) * np.pi / 3
+    return origin + 0.14 * np.column_stack([-np.cos(angles), np.sin(angles), np.zeros(6)])
+
+
+@pytest.mark.parametrize("angles", BOXES)
+def test_ligand_rmsd_fits_the_receptor_and_ignores_a_ring_flip(villin, tmp_path, angles):
+    phenol = {f"C{i}": xyz for i, xyz in enumerate(ring_atoms(0), 1)} | {"O7": [0.28, 0, 0]}
+    ligand = strands([], extras=[("IPH", phenol)])
+    system = joined((villin, 0), (ligand, villin.xyz[0].mean(axis=0) + np.array([1.5, 0, 0])))
+    system.xyz[2, -7:] += [0.3, 1.2, -0.5]
+    reference = saved(system, tmp_path / "bound.pdb")
+    fitted = system[:].superpose(md.load(reference), atom_indices=villin.topology.select("name CA"))
+    truth = np.sqrt(((fitted.xyz - md.load(reference).xyz)[:, -7:] ** 2).sum(axis=2).mean(axis=1))
+    system.xyz[1:, -7:] = system.xyz[1:, -7:][:, [0, 5, 4, 3, 2, 1, 6]]
+    system.xyz = system.xyz @ Rotation.random(random_state=0).as_matrix()
+    if angles:
+        system = wrapped(system, [6] * 3, angles, 2.0)
+    names, values = featurize(system, "ligand-rmsd", reference=reference)
+    assert names == ["rmsd(ligand IPH900, bound)"]
+    assert residues_of(names[0]) == ["IPH900"]
+    assert values[:, 0] == pytest.approx(truth, abs=1e-3)
+    assert truth[1] < 0.15 < 1 < truth[2]
+
+
+@pytest.mark.parametrize(
+    ("bonds", "count"),
+    [("01 12 23 34 45 50", 12), ("01 12 13 14", 24), ("01 12 23 24", 2), ("01 12 20 34 45 53", 72)],
+)
+def test_symmetries_are_all_the_renumberings_that_keep_the_bonds(bonds, count):
+    bonds = {frozenset(map(int, bond)) for bond in bonds.split()}
+    atoms = sorted(set().union(*bonds))
+    graph = {a: {b for b in atoms if {a, b} in bonds} for a in atoms}
+    orders = symmetries(graph, ["C"] * len(atoms)).tolist()
+    assert orders[0] == atoms
+    assert len(set(map(tuple, orders))) == count
+    assert all({frozenset(order[a] for a in bond) for bond in bonds} == bonds for order in orders)
+
+
+@pytest.mark.parametrize("angles", BOXES)
+def test_groups_and_chains_are_measured_between_centres(complex_, angles):
+    system = wrapped(complex_, [8] * 3, angles, 3.0) if angles else complex_
+    groups = {"tail": "resid 25 to 34", "head": "resid 0 to 9", "guest": "chainid 1"}
+    features = featurize(system, "group-distances", groups=groups)
+    known = check_definitions(system, name="group-distances", groups=groups)
+    for first, second in (("guest", "head"), ("guest", "tail"), ("head", "tail")):
+        name = f"distance(group {first}, group {second})"
+        truth = gap(complex_, *(f"not element H and {groups[g]}" for g in (first, second)))
+        assert column(features, name) == pytest.approx(truth, abs=1e-4)
+        assert known[name].periodic == (bool(angles) and first == "guest")
+        assert residues_of(name) == []
+    names, values = featurize(system, "group-distances")
+    assert names == ["distance(chain A, chain B)"]
+    truth = gap(complex_, "chainid 0 and name CA", "chainid 1 and name CA")
+    assert values[:, 0] == pytest.approx(truth, abs=1e-4)
+    across = {"name": "group-distances", "groups": {"a": "name CA", "b": "resid 0 and name N"}}
+    truth = gap(complex_, *across["groups"].values())
+    assert featurize(system, **across).values[:, 0] == pytest.approx(truth, abs=1e-4)
+    assert bool(definitions(system, **across)) == (angles is None)
+
+
+def test_a_short_chain_is_not_crowded_out_of_the_defaults():
+    system = strands(["ALA"] * 300, ["GLY"] * 8)
+    features = by_default(system)
+    across = [residues_of(name) for name in features.names if re.search("A:.*, B:", name)]
+    assert len({pair[1] for pair in across}) == 8
+    assert 280 < len(across) < 330
+    assert "distance(chain A, chain B)" in features.names
+    truth = md.compute_distances(system, [[1, 904]])[:, 0]
+    assert column(features, "distance(A:ALA1 CA, B:GLY2 CA)") == pytest.approx(truth, abs=1e-4)
+
+
+def test_the_interface_has_a_q_of_its_own(complex_, tmp_path):
+    saved(complex_, tmp_path / "start.pdb")
+    parted = md.Trajectory(complex_.xyz[[0, 0]], complex_.topology)
+    parted.xyz[1, complex_.topology.select("chainid 1")] += [2, 0, 0]
+    features = by_default(parted, tmp_path / "start.pdb")
+    assert column(features, "q(interface)") == pytest.approx([1, 0], abs=0.01)
+    assert column(features, "q(start)").min() > 0.8
+
+
+def test_a_crystal_cell_does_not_move_a_chain_of_the_reference(complex_, tmp_path):
+    crystal = md.Trajectory(complex_.xyz[:1], complex_.topology, None, [2.9, 9, 9], [90] * 3)
+    system, table = wrapped(complex_, [8] * 3, [90] * 3, 3.0), {"interface": True, "label": "x"}
+    found, truth = (
+        definitions(system, "native-contacts", reference=saved(frame, tmp_path / name), **table)
+        for frame, name in ((crystal, "crystal.pdb"), (complex_, "plain.pdb"))
+    )
+    assert found == truth
+
+
+def ladder(*sequences):
+    """Build flat strands of DNA. The second runs back along the first, with its bases facing."""
+    topology, xyz = md.Topology(), []
+    for row, sequence in enumerate(sequences):
+        chain = topology.add_chain("AB"[row])
+        for place, letter in enumerate(sequence):
+            residue = topology.add_residue(f"D{letter}", chain, topology.n_residues + 1)
+            backbone = enumerate(("P", "O5'", "C5'", "C4'", "C3'", "O3'"), -3)
+            atoms = {name: [0.12 * i, -0.08 * (i % 2), 0] for i, name in backbone}
+            atoms |= {"O4'": [0, 0.1, 0.1], "C1'": [0.05, 0.22, 0.05]}
+            ring = "N9 C4 C5 N7 C8" if letter in "AG" else "N1 C2 N3 C4 C5 C6"
+            ring_xyz = ring_atoms([0.5, 0, 0])[:, [1, 0, 2]]
+            atoms |= dict(zip(ring.split(), ring_xyz, strict=False))
+            for name, (x, y, z) in list(atoms.items())[place == 0 :]:
+                topology.add_atom(name, md.element.get_by_symbol(name[0]), residue)
+                x += 0.72 * place
+                xyz.append([0.72 * (len(sequences[0]) - 1) - x, 1.6 - y, z] if row else [x, y, z])
+    return md.Trajectory(
+        xyz + np.random.default_rng(0).normal(0, 0.008, (3, len(xyz), 3)), topology
+    )
+
+
+def complement(sequence):
+    return sequence[::-1].translate(str.maketrans("ACGT", "TGCA"))
+
+
+@pytest.mark.parametrize("file", ["duplex.pdb", "duplex.gro"])
+def test_nucleic_torsions_have_their_iupac_atoms(tmp_path, file):
+    duplex = reloaded(ladder("CAT", "ATG"), tmp_path / file)
+    features = featurize(duplex, "nucleic-torsions")
+    assert len(features.names) == 2 * 2 * (3 * 7 - 4)
+    for name, atoms in {
+        "alpha DA2": "1 O3', 2 P, 2 O5', 2 C5'",
+        "beta DA2": "2 P, 2 O5', 2 C5', 2 C4'",
+        "gamma DA2": "2 O5', 2 C5', 2 C4', 2 C3'",
+        "delta DA2": "2 C5', 2 C4', 2 C3', 2 O3'",
+        "epsilon DA2": "2 C4', 2 C3', 2 O3', 3 P",
+        "zeta DA2": "2 C3', 2 O3', 3 P, 3 O5'",
+        "chi DA2": "2 O4', 2 C1', 2 N9, 2 C4",
+        "chi DT5": "5 O4', 5 C1', 5 N1, 5 C2",
+    }.items():
+        index = {f"{a.residue.resSeq} {a.name}": a.index for a in duplex.topology.atoms}
+        angle = md.compute_dihedrals(duplex, [[index[atom] for atom in atoms.split(", ")]])[:, 0]
+        assert column(features, f"sin({name})") == pytest.approx(np.sin(angle), abs=1e-5)
+    known = check_definitions(wrapped(duplex, [5] * 3, [90] * 3, 4), name="base-distances")
+    assert not known["distance(base DC1, base DT3)"].periodic
+    assert known["distance(base DT3, base DA4)"].periodic
+
+
+def test_a_duplex_gets_its_base_pairs_by_default(tmp_path):
+    sequence = "".join(np.random.default_rng(0).choice(list("ACGT"), 30))
+    duplex = reloaded(ladder(sequence, complement(sequence[:-2])), tmp_path / "duplex.pdb")
+    features = by_default(wrapped(duplex, [30, 5, 5], [90] * 3, 20))
+    assert {"cos(chi DT1)", "distance(chain A, chain B)"} <= set(features.names)
+    assert sum("base" in name for name in features.names) <= 300
+    assert not ligand_distances(features.names)
+    labels, ring = (
+        list(map(str, duplex.topology.residues)),
+        "name N1 C2 N3 C4 C5 C6 N7 C8 N9 and resid",
+    )
+    for first, second in [(i, 57 - i) for i in range(28)] + [(10, 11)]:
+        name = f"distance(base {labels[first]}, base {labels[second]})"
+        truth = gap(duplex, f"{ring} {first}", f"{ring} {second}")
+        assert column(features, name) == pytest.approx(truth, abs=1e-4)
+        assert residues_of(name) == [labels[first], labels[second]]
+    blunt = ladder("CGCGAATTCGCG", "CGCGAATTCGCG")
+    saved(blunt, tmp_path / "blunt.pdb")
+    assert by_default(blunt, tmp_path / "blunt.pdb").names[-1] == "q(start)"
+
+
+def test_nucleotides_are_ligands_only_outside_a_strand(tmp_path):
+    protein, strand = strands(["ALA"] * 5, extras=[LIGAND]), ladder("ACGT")
+    strand.topology.residue(1).name = "5CM"
+    system = reloaded(joined((protein, 0), (strand, [0, 0, 2])), tmp_path / "complex.pdb")
+    assert binding_ligand(system.topology) == "LIG900"
+    names = by_default(system).names
+    assert {"sin(alpha 5CM2)", "distance(ALA1 CA, 5CM2 C1')"} <= set(names)
+    assert {residues_of(names[i])[0] for i in ligand_distances(names)} == {"LIG900"}
+    lone = joined((strands(["ALA"] * 5), 0), (ladder("G"), [0, 0, 2]))
+    assert binding_ligand(lone.topology) == "DG1"
+    aptamer = joined((strand, [0, 0, 2]), (strands([], extras=[LIGAND]), 0))
+    assert "distance(ligand LIG900, DA1 C1')" in by_default(aptamer).names
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ({"name": "nucleic-torsions"}, "has no nucleotides"),
+        ({"name": "group-distances"}, "only one chain; name some groups"),
+        ({"name": "interchain-distances"}, "only one chain"),
+        ({"name": "group-distances", "groups": {"a": "all"}}, "name two or more"),
+        ({"name": "group-distances", "groups": {"a, b": "all", "c": "all"}}, "cannot name a group"),
+        ({"name": "group-distances", "groups": {"a": "all", "b": "protein"}}, "the same atoms"),
+        ({"name": "residue-contacts"}, "no two residues are 3 apart"),
+        ({"name": "residue-contacts", "reference": ALANINE}, "within 0.45 nm in"),
+        ({"name": "residue-contacts", "selection": "name CB", "scheme": "ca"}, "no CA"),
+        ({"name": "ligand-rmsd", "reference": ALANINE}, "no residues look like a ligand"),
+        ({"name": "ligand-rmsd", "reference": ALANINE, "ligand": "resname NME"}, "needs 3 atoms"),
+        ({"name": "native-contacts", "reference": ALANINE, "beta": 50}, 'like "50/nm"'),
+        ({"name": "native-contacts", "reference": ALANINE, "cutoff": "-1 nm"}, "greater than 0"),
+    ],
+)
+def test_options_that_do_not_suit_the_molecule_are_named(table, message):
+    with pytest.raises(InputError, match=message):
+        featurize(md.load(ALANINE), **table)
