@@ -7,7 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptive_fs.builtin.selectors import AllFeatures, FixedFeatures, LaplacianSearch
+from adaptive_fs.builtin.selectors import (
+    AllFeatures,
+    FixedFeatures,
+    LaplacianRanking,
+    LaplacianSearch,
+)
 from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.features.naming import ligand_distances, residues_of, torsion_groups
 from adaptive_fs.offline.select_inputs import Asked, FeatureFiles
@@ -138,8 +143,7 @@ def _stability(
     provider, rng = selector.provider, stream(settings["random_seed"], 0, "resample")
     if isinstance(provider, AllFeatures | FixedFeatures):
         return None
-    searches = isinstance(provider, LaplacianSearch) and provider.preset != "paper"
-    if searches and not problem.tells_states_apart:
+    if isinstance(provider, LaplacianSearch) and provider.preset != "paper":
         shorter = provider.model_copy(update=evidence.SHORT_SEARCH | {"fall_back": False})
         selector = replace(selector, provider=shorter)
 
@@ -160,6 +164,8 @@ def _stability(
         return smaller.columns(_run(selector, smaller))
 
     columns = [own[0] for own in equivalents]
+    pinned = provider.pinned if isinstance(provider, LaplacianSearch | LaplacianRanking) else ()
+    equivalents = evidence.unforced(equivalents, problem.columns([*problem.found, *pinned]))
     among = evidence.shortlist(problem.judge, columns, torsion_groups(problem.names))
     return evidence.stability(
         choose_again, arrays, contrast, among, equivalents, settings["resamples"], rng

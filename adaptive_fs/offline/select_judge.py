@@ -42,7 +42,7 @@ def judge(
             outside.fold_scores(columns, scorer.verdict(columns).shrinkage)[1] or 0.0
             for columns in [*contenders, *drawn]
         ]
-        by_fold = [scorer.fold_scores(each, scorer.verdict(each).shrinkage) for each in contenders]
+        by_fold = [scorer.fold_scores(columns) for columns in contenders]
     else:
         plain = GMRQScorer(
             arrays,

@@ -107,11 +107,12 @@ class FoldMoments:
     def losses(self, rows: np.ndarray, shrinkages: np.ndarray = SHRINKAGES) -> np.ndarray:
         """Fit without each fold and test on it. Return (shrinkages, folds, terms) summed losses."""
         counts, sums, centres = self.counts, self.sums[..., rows], self.centres[:, rows]
-        squares = self.squares[..., rows[:, None], rows].astype(np.float64)
+        squares = self.squares.take(rows, axis=2).take(rows, axis=3)
+        training = squares.sum(axis=0, dtype=np.float64) - squares
         matrix, means = self._model(
             counts.sum(axis=0) - counts,
             sums.sum(axis=0) - sums,
-            squares.sum(axis=0) - squares,
+            training,
             centres,
         )
         origin = means.mean(axis=1, keepdims=True)
@@ -121,7 +122,7 @@ class FoldMoments:
         misses[..., 1:, :] -= np.eye(self.n_states)
         misses[..., 0, :] = 0
         by_term = slopes[:, :, None]
-        spread = (by_term * (squares @ by_term)).sum(axis=(-1, -2))
+        spread = (by_term * (squares @ by_term.astype(np.float32))).sum(axis=(-1, -2))
         offset = (misses * (2 * sums @ slopes + counts[..., None] * misses)).sum(axis=-1)
         return (spread + offset) * self._factors
 
@@ -157,10 +158,16 @@ def _slopes(matrix: np.ndarray, gaps: np.ndarray, shrinkages: np.ndarray) -> np.
     The shrunk C gives only the directions. Within their span the true loss is minimised.
     """
     gaps = gaps.swapaxes(-1, -2)
-    diagonal = np.eye(matrix.shape[-1]) * (matrix + _TINY)
-    shares = shrinkages.reshape(-1, *[1] * matrix.ndim)
-    axes = np.linalg.solve(matrix + shares * (diagonal - matrix), gaps[None, ..., 1:])
-    axes /= np.sqrt((axes * (diagonal @ axes)).sum(axis=-2, keepdims=True)) + _TINY
+    diagonal = np.einsum("...ii->...i", matrix)[..., None] + _TINY
+    axes = np.empty((len(shrinkages), *gaps[..., 1:].shape))
+    for place, share in enumerate(shrinkages):
+        if share == 1:
+            axes[place] = gaps[..., 1:] / diagonal
+            continue
+        shrunk = (1 - share) * matrix
+        np.einsum("...ii->...i", shrunk)[:] = diagonal[..., 0]
+        axes[place] = np.linalg.solve(shrunk, gaps[..., 1:])
+    axes /= np.sqrt((diagonal * axes**2).sum(axis=-2, keepdims=True)) + _TINY
     across = axes.swapaxes(-1, -2)
     parted = across @ gaps
     curvature = across @ matrix @ axes + BOUNDARY_WEIGHT * parted @ parted.swapaxes(-1, -2)

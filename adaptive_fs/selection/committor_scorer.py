@@ -53,6 +53,7 @@ class CommittorScorer:
         if self.n_features > MOST_CANDIDATES:
             columns = np.sort(self._screened(contrast, lag))
         self._cache(columns)
+        self._losses: dict[bytes, np.ndarray] = {}
         self._verdicts: dict[bytes, Verdict] = {}
 
     def _cache(self, columns: np.ndarray) -> None:
@@ -91,17 +92,31 @@ class CommittorScorer:
             self._verdicts[wanted.tobytes()] = max(self.moments.verdicts(self.losses(wanted)))
         return self._verdicts[wanted.tobytes()]
 
-    def losses(self, columns: np.ndarray, shrinkages: np.ndarray = SHRINKAGES) -> np.ndarray:
+    def losses(self, columns: np.ndarray) -> np.ndarray:
         """Return the (shrinkages, folds, terms) held-out losses of sorted ``columns``."""
+        if columns.tobytes() not in self._losses:
+            self._losses[columns.tobytes()] = self._computed(columns, SHRINKAGES)
+        return self._losses[columns.tobytes()]
+
+    def _computed(self, columns: np.ndarray, shrinkages: np.ndarray) -> np.ndarray:
         with single_threaded_blas():
             if np.isin(columns, self._cached).all():
                 return self.moments.losses(np.searchsorted(self._cached, columns), shrinkages)
             own = FoldMoments(self.sample, columns, self.logarithm[columns])
             return own.losses(np.arange(len(columns)), shrinkages)
 
-    def fold_scores(self, columns: Iterable[int], shrinkage: float) -> list[float | None]:
-        """Return each fold's own score, or None for a fold that misses a state."""
-        (losses,) = self.losses(np.unique(np.fromiter(columns, int)), np.array([shrinkage]))
+    def fold_scores(
+        self, columns: Iterable[int], shrinkage: float | None = None
+    ) -> list[float | None]:
+        """Return each fold's own score, or None for a fold that misses a state.
+
+        The shrinkage is the one that scores best, unless another is given.
+        """
+        wanted = np.unique(np.fromiter(columns, int))
+        if shrinkage is None:
+            (losses,) = self.losses(wanted)[self.verdict(wanted).shrinkage == SHRINKAGES]
+        else:
+            (losses,) = self._computed(wanted, np.array([shrinkage]))
         return [
             self.moments.score_of((loss / counts).sum()) if counts.all() else None
             for loss, counts in zip(losses, self.moments.counts, strict=True)

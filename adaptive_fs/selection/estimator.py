@@ -25,6 +25,7 @@ from adaptive_fs.selection.evidence import (
     random_subsets,
     shortlist,
     stability,
+    unforced,
 )
 from adaptive_fs.selection.pins import check_preset
 from adaptive_fs.selection.problem import COMMITTOR_SCORE, GMRQ
@@ -197,7 +198,7 @@ class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
         resamples = RESAMPLES * bool(contrast) if self.resamples is None else self.resamples
         if not resamples:
             return None
-        effort = {} if contrast or self.preset == "paper" else SHORT_SEARCH
+        effort = {} if self.preset == "paper" else SHORT_SEARCH
         pinned = self._pinned_columns(names)
 
         def choose_again(among: np.ndarray, half: Sequence[np.ndarray], part: Any) -> list[int]:
@@ -214,7 +215,7 @@ class LaplacianGA(SelectorMixin, BaseEstimator, auto_wrap_output_keys=None):  # 
 
         columns = list(self.interchangeable_)
         groups = torsion_groups(names) or range(scorer.n_features)
-        equivalents = [[column, *others] for column, others in self.interchangeable_.items()]
+        equivalents = unforced([[c, *self.interchangeable_[c]] for c in columns], pinned)
         among = shortlist(scorer, columns, groups)
         shares = stability(choose_again, arrays, contrast, among, equivalents, resamples, rng)
         return None if shares is None else dict(zip(columns, shares, strict=True))

@@ -18,7 +18,7 @@ from adaptive_fs.values import LazySequence
 
 RESAMPLES = 10
 RANDOM_SUBSETS = 10
-# The effort of a search by GMRQ on each resampling. A full one would take ten times as long.
+# The effort of the search on each resampling. A full one would take ten times as long.
 SHORT_SEARCH = {"population": 8, "generations": 2}
 # One feature then explains nine tenths of the other's variance: an inflation factor of 10, which
 # is the usual mark of collinearity.
@@ -73,6 +73,11 @@ def shortlist(scorer: Scorer, columns: Sequence[int], groups: Sequence[int]) -> 
     best = [np.argsort(-merit, kind="stable")[:_RIVALS] for merit in (guide.alone, gains)]
     wanted = np.union1d(columns, scorer.candidates[np.concatenate(best)])
     return np.flatnonzero(np.isin(groups, np.asarray(groups)[wanted]))
+
+
+def unforced(equivalents: Sequence[Sequence[int]], kept: Sequence[int]) -> list[list[int]]:
+    """Drop the ``kept`` columns from behind the first of each list: they are always chosen."""
+    return [[first, *(c for c in others if c not in kept)] for first, *others in equivalents]
 
 
 def stability(

@@ -25,7 +25,19 @@ with tempfile.TemporaryDirectory() as folder:
     for file in files:
         np.save(file, planted(n_features, 1, LENGTH, rng, columns=slow)[0][0])
     out = Path(folder, "selection.json")
-    command = [sys.executable, "-m", "adaptive_fs", "select", *files, "--lag", "5", "--out", out]
+    command = [
+        sys.executable,
+        "-m",
+        "adaptive_fs",
+        "select",
+        "--resamples",
+        "0",
+        *files,
+        "--lag",
+        "5",
+        "--out",
+        out,
+    ]
     start = perf_counter()
     process = subprocess.Popen([*command, "--threads", "1"], stdout=subprocess.DEVNULL)
     usage = os.wait4(process.pid, 0)[2]

@@ -234,3 +234,32 @@ def test_without_a_question_the_choice_is_set_against_chance(planted, tmp_path):
     assert result.stability == [1, 1, 1]
     assert result.held_out.subset > result.held_out.random_best
     assert "assumed: the slowest motions" in "\n".join(result.describe())
+
+
+def test_with_one_ligand_the_question_is_binding(tmp_path):
+    rng, topology = np.random.default_rng(0), md.Topology()
+    chain = topology.add_chain()
+    for number in range(1, 25):
+        topology.add_atom("CA", md.element.carbon, topology.add_residue("ALA", chain, number))
+    ligand = topology.add_residue("LIG", topology.add_chain(), 25)
+    for name in ("C1", "C2", "C3"):
+        topology.add_atom(name, md.element.carbon, ligand)
+    turns = np.arange(24) * np.radians(100)
+    helix = np.c_[0.23 * np.cos(turns), 0.23 * np.sin(turns), 0.15 * np.arange(24)] + [3, 3, 1]
+    site, shape = helix[0] + [0.5, 0, 0], 0.15 * np.eye(3)
+    for run_number in range(10):
+        xyz = np.vstack([helix, site + shape]) + rng.normal(0, 0.02, (300, 27, 3))
+        # The far end of the helix flips more slowly than the ligand comes and goes.
+        xyz[rng.integers(100, 200) :, 18:24, 0] += 0.5
+        away = (np.arange(300) + 30 * run_number) // 60 % 2 == 1
+        xyz[away, 24:] += rng.uniform(1.5, 2.5, (away.sum(), 1, 3))
+        frames = md.Trajectory(xyz, topology)
+        frames.unitcell_vectors = np.tile(7.0 * np.eye(3), (300, 1, 1))
+        frames.save(tmp_path / f"run{run_number}.xtc")
+    frames[0].save(tmp_path / "top.pdb")
+    paths, top = sorted(tmp_path.glob("*.xtc")), tmp_path / "top.pdb"
+    result = run(paths, {"selector": {}}, top=top)
+    assert result.question == "the binding of LIG25"
+    assert all("ligand" in name for name in result.features)
+    result = run(paths, {"question": "states", "selector": QUICK}, top=top)
+    assert (result.score_name, result.found) == ("GMRQ", [])
