@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from adaptive_fs.external.own_loop import suggest_starts as suggest_starts
     from adaptive_fs.hookspecs import Provider as Provider
     from adaptive_fs.hookspecs import hookimpl as hookimpl
+    from adaptive_fs.kinetics.support import Interval as Interval
     from adaptive_fs.options import InputFile as InputFile
     from adaptive_fs.report.campaign import write_report as write_report
     from adaptive_fs.seeding.problem import Offer as Offer
@@ -23,6 +24,7 @@ _MODULES = {
     "Campaign": "campaign",
     "EnergySurrogate": "energy.surrogate",
     "InputFile": "options",
+    "Interval": "kinetics.support",
     "GMRQScorer": "selection.scorer",
     "LaplacianGA": "selection.estimator",
     "Offer": "seeding.problem",

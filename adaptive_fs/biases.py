@@ -81,7 +81,9 @@ class Potential:
 Bias = tuple[Potential, ...]
 """Potentials that are added to the force field."""
 
-_KINDS = {kind.__name__: kind for kind in (Distance, Torsion, Contacts, Term, Coordinate, Potential)}
+_KINDS = {
+    kind.__name__: kind for kind in (Distance, Torsion, Contacts, Term, Coordinate, Potential)
+}
 
 
 def to_json(value: Any, shared: list[Coordinate] | None = None) -> Any:

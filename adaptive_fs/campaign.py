@@ -6,7 +6,8 @@ import json
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +19,13 @@ from adaptive_fs.driver.setup import PHYSICS, Setup
 from adaptive_fs.driver.walker import load_system
 from adaptive_fs.errors import InputError, TooFewData
 from adaptive_fs.features.naming import columns_named
-from adaptive_fs.kinetics.estimates import Estimates, estimate
+from adaptive_fs.hookspecs import ESTIMATOR
+from adaptive_fs.kinetics.estimates import Estimates, Estimator, estimate
+from adaptive_fs.kinetics.question import Question
 from adaptive_fs.kinetics.settings import ModelSettings
-from adaptive_fs.options import TIME
+from adaptive_fs.options import TIME, FileFinder
 from adaptive_fs.randomness import stream
+from adaptive_fs.registry import Registry
 from adaptive_fs.store.directory import CampaignDirectory
 from adaptive_fs.store.files import Committed
 from adaptive_fs.store.fork import fork
@@ -50,7 +54,10 @@ class Campaign:
     >>> campaign.timescales()  # doctest: +SKIP
     """
 
-    def __init__(self, directory: CampaignDirectory, setup: Setup | None = None) -> None:
+    def __init__(
+        self, directory: CampaignDirectory, setup: Setup | None = None, biased: bool = False
+    ) -> None:
+        self._shows_biased = biased
         self._directory = directory
         self._setup = setup
 
@@ -78,9 +85,12 @@ class Campaign:
         return cls(directory, setup)
 
     @classmethod
-    def open(cls, path: PathLike) -> Campaign:
-        """Open a campaign, live or finished. Reading its results runs none of its plugin files."""
-        return cls(CampaignDirectory.open(path))
+    def open(cls, path: PathLike, biased: bool = False) -> Campaign:
+        """Open a campaign, live or finished. Reading its results runs none of its plugin files.
+
+        Results for each segment cover the unbiased segments, and with ``biased`` all of them.
+        """
+        return cls(CampaignDirectory.open(path), biased=biased)
 
     @property
     def path(self) -> Path:
@@ -102,7 +112,7 @@ class Campaign:
         try:
             run_campaign(self._setup, progress)
         finally:
-            for result in ("_record", "_history", "_estimates"):
+            for result in ("_record", "_shown", "_history", "_estimates"):
                 vars(self).pop(result, None)
         return self
 
@@ -125,14 +135,27 @@ class Campaign:
         """Return each epoch's plan: its starts, its settings, and the analysis that led to it."""
         return list(self._record[0])
 
+    def _start_of(self, segment: Segment) -> Start:
+        return self._record[0][segment.id.epoch - 1].starts[segment.id.walker - 1]
+
+    @cached_property
+    def _shown(self) -> list[Segment]:
+        return [s for s in self._record[1] if self._shows_biased or not self._start_of(s).bias]
+
+    def with_biased(self) -> Campaign:
+        """Return this campaign as it stands, with the biased segments among its results."""
+        twin = copy(self)
+        vars(twin).pop("_shown", None)
+        twin._shows_biased = True
+        return twin
+
     def segments(self) -> list[SegmentId]:
         """Return the (epoch, walker) of each segment, in the order of all per-segment results."""
-        return [segment.id for segment in self._record[1]]
+        return [segment.id for segment in self._shown]
 
     def starts(self) -> list[Start]:
-        """Return where each segment began, and why."""
-        plans = self._record[0]
-        return [plans[epoch - 1].starts[walker - 1] for epoch, walker in self.segments()]
+        """Return where each segment began, why, and under what bias."""
+        return list(map(self._start_of, self._shown))
 
     @property
     def topology(self) -> md.Topology:
@@ -152,7 +175,7 @@ class Campaign:
 
     def trajectories(self) -> Sequence[md.Trajectory]:
         """Return the solute's trajectory in each segment, read from disk when it is indexed."""
-        segments = self._record[1]
+        segments = self._shown
 
         def read(index: int) -> md.Trajectory:
             return read_trajectory(segments[index].parts, self.topology, self.frame_interval)
@@ -163,10 +186,11 @@ class Campaign:
         """Return the unbroken trajectory that led to ``((epoch, walker), frame)``.
 
         It begins at an input structure, or after an ancestor that was set aside. Velocities were
-        redrawn at most of its joints, so it shows a route and not how long that takes.
+        redrawn at most of its joints, and parts of it may be biased, so it shows a route and not
+        how long that takes.
         """
         target = Frame(SegmentId(*frame[0]), frame[1])
-        pieces = trace_path(self._record[1], self.starts(), target)
+        pieces = trace_path(self._record[1], list(map(self._start_of, self._record[1])), target)
         return as_trajectory(*join(pieces), self.topology, self.frame_interval)
 
     @cached_property
@@ -178,10 +202,10 @@ class Campaign:
         recipe = FeatureRecipe(plans[-1].feature_key, tables, plugin_files=())
         features = SegmentFeatures(self._directory, recipe, self.topology, self.frame_interval)
         history = GrowingHistory(features, load_system(self._directory)[0])
-        for segment, start in zip(segments, self.starts(), strict=True):
+        for segment in segments:
             segment.verify()
             try:
-                history.add(segment, start)
+                history.add(segment, self._start_of(segment))
             except InputError as error:
                 raise InputError(
                     f"cached features are missing, and reading results runs no plugin file; "
@@ -191,7 +215,8 @@ class Campaign:
 
     def features(self) -> tuple[Sequence[str], Sequence[np.ndarray]]:
         """Return the names of all candidate features, and each segment's (frames, features)."""
-        return self._history.names, self._history.arrays
+        history = self._history if self._shows_biased else self._history.unbiased()
+        return history.names, history.arrays
 
     def selected_features(self) -> list[str]:
         """Return the features that the last analysis chose, or all before the first."""
@@ -203,7 +228,22 @@ class Campaign:
         history, settings = self._history, self._record[0][-1].settings
         model = ModelSettings.model_validate(settings["model"])
         rng = stream(settings["random_seed"], 0, "estimates")
-        return estimate(history, features, model, rng)
+        asked = settings.get("states"), history.ligand, settings.get("question")
+        question = Question.of(history.names, *asked)
+        return estimate(history, features, model, rng, question, self._estimator(settings))
+
+    def _estimator(self, settings: dict[str, Any]) -> Estimator:
+        registry = self._setup.registry if self._setup else Registry()
+        table = settings.get("estimator", {"name": "default"})
+        if all(offer.provider.name != table["name"] for offer in registry.offers(ESTIMATOR)):
+            log.warning(
+                "The default estimator stands in for '%s', which is not installed; reading results "
+                "runs no plugin file.",
+                table["name"],
+            )
+            table = {"name": "default"}
+        stage = registry.build(ESTIMATOR, table, files=FileFinder(self.path))
+        return partial(stage.call, "estimate")
 
     @cached_property
     def _estimates(self) -> Estimates:
@@ -215,21 +255,24 @@ class Campaign:
         The model is built on ``features``, by default those that were last selected.
         """
         if features is None:
-            return self._estimates
-        names = self._history.names
-        return self._estimate([names[column] for column in columns_named(names, features)])
+            found = self._estimates
+        else:
+            names = self._history.names
+            found = self._estimate([names[column] for column in columns_named(names, features)])
+        return found.with_biased() if self._shows_biased else found
 
-    def weights(self) -> list[np.ndarray]:
+    def weights(self, provisional: bool = False) -> list[np.ndarray]:
         """Return the frames' equilibrium weights, an array for each segment, with a total of 1.
 
-        They carry no intervals, so a warning is logged while some state's weight is not known.
+        While they are a guess they are refused with TooFewData, unless ``provisional``.
         """
-        if not self._estimates.is_weighed:
-            log.warning(
-                "These weights are a guess: not every state's free energy is known yet. "
-                "Campaign.estimates() says which are."
+        estimates = self.estimates()
+        if not provisional and (doubt := estimates.doubt_on_weights):
+            raise TooFewData(
+                f"the weights are still a guess, since {doubt}. weights(provisional=True) gives "
+                "them all the same"
             )
-        return list(self._estimates.weights)
+        return estimates.weights
 
     def timescales(self) -> np.ndarray:
         """Return the timescales in ps, slowest first; NaN for one that the data do not support."""

@@ -5,9 +5,9 @@ import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from adaptive_fs.engine.settings import DynamicsSettings, SystemSettings
 from adaptive_fs.errors import InputError
@@ -18,8 +18,9 @@ from adaptive_fs.seeding.stopping import StopSettings
 
 Table = dict[str, Any]
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | None
-DEFAULT_PROVIDERS = {"selector": "laplacian-ga", "seeder": "default"}
+DEFAULT_PROVIDERS = {"selector": "laplacian-ga", "seeder": "default", "estimator": "default"}
 MOST_EPOCHS = 100_000
+_MOST_STATES = 20
 _MOST_CONFIG_BYTES = 10_000_000
 
 
@@ -32,7 +33,12 @@ class SamplingSettings(Options):
         le=MOST_EPOCHS,
         description="Epochs to run in all: 20 by default, or without end if [stop] has a rule.",
     )
-    walkers: int = Field(16, ge=1, le=10_000, description="Segments in each epoch.")
+    walkers: int = Field(
+        16,
+        ge=1,
+        le=10_000,
+        description="Segments in each epoch. Short shots share the time of one.",
+    )
     length: Time | None = Field(
         None,
         gt=0,
@@ -63,6 +69,11 @@ class SamplingSettings(Options):
         le=10,
         description="Plan each epoch without the latest n, so that MD goes on during analysis.",
     )
+    bias: bool | None = Field(
+        None,
+        description="Whether biased walkers weigh the states, and shots time them. By default they "
+        "do under the default seeder, unless the campaign began in format 1.",
+    )
 
 
 class Config(Options):
@@ -72,16 +83,32 @@ class Config(Options):
         0, ge=0, description="The root of every random stream. Give each replica its own."
     )
     plugins: list[InputFile] = Field([], description="Single-file plugins.")
+    question: Literal["binding", "states"] | None = Field(
+        None,
+        description="By default binding, for one ligand in a box with bulk and no [states]. "
+        "`states` asks for the metastable states even then.",
+    )
     system: SystemSettings
     dynamics: DynamicsSettings = DynamicsSettings()
     sampling: SamplingSettings = SamplingSettings()
     execution: ExecutionSettings = ExecutionSettings()
     features: list[Table] = Field([], description="Featurizers; by default, those that suit.")
+    states: dict[str, str] = Field(
+        {}, description='States to weigh and time, as conditions like `folded = "q(native) > 0.8"`.'
+    )
     selector: Table = Field({}, description="The selector; laplacian-ga by default.")
     seeder: Table = Field({}, description="The seeder; default by default.")
+    estimator: Table = Field({}, description="The estimator; default by default.")
     model: ModelSettings = ModelSettings()
     stop: StopSettings = StopSettings()
     energy: Table | None = Field(None, description="Reference energies for candidate starts.")
+
+    @field_validator("states")
+    @classmethod
+    def _names_several(cls, states: dict[str, str]) -> dict[str, str]:
+        if len(states) == 1 or len(states) > _MOST_STATES:
+            raise InputError(f"declare 2 to {_MOST_STATES} states, to weigh against each other")
+        return states
 
 
 def read_toml(path: Path) -> Table:

@@ -1,5 +1,6 @@
 """One epoch's analysis: select features, build the model, and choose the next starts."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable
 from copy import deepcopy
@@ -7,22 +8,32 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from adaptive_fs.errors import InputError, TooFewData
+from adaptive_fs.builtin.seeders import Default
+from adaptive_fs.errors import InputError, TooFewData, one_line
 from adaptive_fs.kinetics.analysis import NUMERICAL_FAILURES, Analysis
-from adaptive_fs.kinetics.estimates import Estimates
+from adaptive_fs.kinetics.estimates import Estimates, Estimator
 from adaptive_fs.kinetics.frames import FrameTable
+from adaptive_fs.kinetics.landscape import LEAST_BARRIER
+from adaptive_fs.kinetics.model import TestedModel
+from adaptive_fs.kinetics.problem import MOST_COORDINATES, EstimationProblem
+from adaptive_fs.kinetics.question import Question
 from adaptive_fs.kinetics.settings import ModelSettings
 from adaptive_fs.kinetics.space import cluster_count, tica_lag
 from adaptive_fs.registry import Stage
 from adaptive_fs.seeding.counts import least_counts
+from adaptive_fs.seeding.default import LEAST_EXPLORING
 from adaptive_fs.seeding.offers import make_starts, read_offers
 from adaptive_fs.seeding.problem import SeedingProblem
 from adaptive_fs.seeding.stopping import StopSettings
-from adaptive_fs.selection.problem import SelectionProblem
+from adaptive_fs.selection.problem import Contrast, SelectionProblem
 from adaptive_fs.values import EnergyOracle, History, Start, State
+from adaptive_fs.weighing.routes import contrast_of
+from adaptive_fs.weighing.work import Planner, Work
+
+log = logging.getLogger(__name__)
 
 _SELECTION_DIM = 5
-_SUMMARY_EFFORT = 0.25
+_PHASES = {"pull": "pulling", "weigh": "weighing", "time": "weighing and timing"}
 # The summary's estimates are renewed once the data have grown by this share.
 _RENEWAL_GROWTH = 0.1
 
@@ -47,41 +58,111 @@ def decide(
     streams: Callable[[str], np.random.Generator],
     energies: EnergyOracle | None = None,
     threads: int = 1,
+    question: Question | None = None,
+    estimator: Estimator = TestedModel,
+    bias: bool = False,
 ) -> Decision:
     """Choose ``n_starts`` starts. Too few data never raise; the epoch is then seeded from counts.
 
     ``state`` is that of the previous decision, or empty. ``streams`` gives a generator by purpose.
+    Only with ``bias`` do any walkers pull, weigh or time.
     """
-    if not len(history.segments):
+    everything = FrameTable(history)
+    if not len((table := everything.unbiased()).lengths):
         raise InputError("there are no trajectories to choose starts from")
-    table = FrameTable(history)
+    question = question or Question.of(history.names, ligand=history.ligand)
+    regions = question.regions(everything) if question.states else None
     selector_state, seeder_state = _inherited(state, selector), _inherited(state, seeder)
-    selection = _select(table, selector, model, selector_state, streams("select"), threads)
+    work = Work.restore(state.get("work", {}))
+    found = [*(regions.found if regions and not work.routes else []), *work.features]
+    found = [name for name in [*found, *state.get("found", [])] if name in history.names]
+    contrast = contrast_of(everything, regions.cores) if regions else None
+    selection = _select(
+        table, selector, model, selector_state, streams("select"), threads, contrast, found
+    )
 
     analysis = Analysis(table, selection["features"], model, streams("model"))
-    problem = SeedingProblem(analysis, n_starts, streams("seed"), seeder_state, energies)
+    whole = EstimationProblem(everything, analysis, question, regions)
+    hosted: list[Start] = []
+    n_exploring = n_starts
+    if bias:
+        options = seeder.provider if isinstance(seeder.provider, Default) else Default()
+        promise = seeder_state.get("promise", 0)
+        work, hosted, n_exploring = _weigh(
+            whole, work, options, promise, n_starts, streams("weigh")
+        )
+
+    problem = SeedingProblem(
+        analysis, n_exploring, streams("seed"), seeder_state, energies, bool(hosted)
+    )
     try:
         result = seeder.call("choose", problem)
     except TooFewData as error:
         problem.fall_back(error)
-        result = least_counts(problem, n_starts)
+        result = least_counts(problem, n_exploring)
     offers = read_offers(result, problem, f"chosen by {seeder}", seeder.nonsense)
-    starts = make_starts(offers, energies, analysis.kt, streams("offers"))
+    starts = hosted + make_starts(offers, energies, analysis.kt, streams("offers"))
 
-    findings = _findings(analysis, stop, state.get("findings", {}))
+    findings = _findings(whole, estimator, stop, state.get("findings", {}))
+    phase = _PHASES[hosted[-1].purpose] if hosted else problem.phase
     summary = {
         **selection,
         **findings,
-        "phase": str(problem.phase or seeder.name),
+        "question": str(question),
+        "biased_along": [route.coordinate.name for route in work.routes if hosted],
+        "phase": str(phase or seeder.name),
         "goal": str(problem.goal) if problem.goal else None,
         "fallback": problem.fallback,
     }
     new_state = {
         "selector": {"name": selector.name, "state": selector_state},
         "seeder": {"name": seeder.name, "state": problem.state},
+        "work": work.saved(),
+        "found": [] if regions else _features_with_barriers(analysis, work),
         "findings": findings,
     }
     return Decision(starts, new_state, deepcopy(summary))
+
+
+def _weigh(
+    problem: EstimationProblem,
+    earlier: Work,
+    options: Default,
+    promise: float,
+    n_starts: int,
+    rng: np.random.Generator,
+) -> tuple[Work, list[Start], int]:
+    """Return the starts that pull, weigh and time, and how many walkers are left to explore."""
+    work = Work.restore(earlier.saved())
+    try:
+        planner = Planner(problem, work, options.max_barrier_kt, rng)
+        planner.review_routes()
+        share = options.exploring
+        if share is None:
+            # Barriers turn up one by one, but a question or a fold has its route from the start.
+            is_open = not (work.is_directed or problem.question.states)
+            share = max(promise / 2, LEAST_EXPLORING) if is_open else LEAST_EXPLORING / 2
+        count = n_starts - max(round(share * n_starts), 1)
+        count *= bool(work.routes)
+        return work, planner.starts(count) if count else [], n_starts - count
+    except TooFewData:
+        return earlier, [], n_starts
+    except NUMERICAL_FAILURES as error:
+        log.error("No walker is biased this epoch, after %s", one_line(error), exc_info=True)
+        return earlier, [], n_starts
+
+
+def _features_with_barriers(analysis: Analysis, work: Work) -> list[str]:
+    """Return what exploring hands to the next selection, while it leads the way."""
+    if work.is_directed:
+        return []
+    try:
+        switches = analysis.cells.switches
+    except TooFewData:
+        return []
+    is_high = analysis.profiles.barriers[switches].max(axis=1) >= LEAST_BARRIER
+    columns = analysis.variables.columns(switches[is_high][:MOST_COORDINATES])
+    return [analysis.table.history.names[column] for column in columns]
 
 
 def _inherited(state: State, stage: Stage) -> State:
@@ -96,6 +177,8 @@ def _select(
     state: State,
     rng: np.random.Generator,
     threads: int,
+    contrast: Contrast | None,
+    found: list[str],
 ) -> dict[str, Any]:
     """Run the selector, and return its part of the summary. ``state`` is updated in place."""
     names = list(table.history.names)
@@ -110,6 +193,8 @@ def _select(
         n_timescales=model.timescale_count,
         families=table.families(max(1, len(table.lengths) // 20)).tolist(),
         threads=threads,
+        contrast=contrast,
+        found=list(dict.fromkeys(found)),
     )
     note = None
     try:
@@ -123,6 +208,7 @@ def _select(
     return {
         "features": features,
         "n_candidates": len(names),
+        "score": problem.score_name,
         "gmrq": scores[0],
         "gmrq_all": scores[1],
         "selection_note": note,
@@ -154,21 +240,27 @@ def _finite(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None
 
 
-def _findings(analysis: Analysis, stop: StopSettings, earlier: dict[str, Any]) -> dict[str, Any]:
+def _findings(
+    problem: EstimationProblem, estimator: Estimator, stop: StopSettings, earlier: dict[str, Any]
+) -> dict[str, Any]:
     """Return the summary's estimates, which a test of convergence needs afresh every epoch."""
-    n_rows, then = analysis.table.n_rows, earlier.get("estimated_frames", 0)
+    n_rows, then = problem.table.n_rows, earlier.get("estimated_frames", 0)
     has_grown_little = then <= n_rows < then * (1 + _RENEWAL_GROWTH)
     # The same data, analysed again, are no further evidence of convergence.
-    if n_rows == then or (stop.converged is None and has_grown_little):
+    if n_rows == then or (has_grown_little and not stop.seeks_convergence):
         return earlier
-    estimates = Estimates(analysis, _SUMMARY_EFFORT)
+    estimates = Estimates(problem, estimator)
     same_states = len(estimates.states) <= earlier.get("n_states", 0)
-    errors = earlier.get("free_energy_errors", []) if same_states else []
     # With one state there is no free-energy difference, and so nothing that has converged.
-    error = estimates.largest_error if len(estimates.states) > 1 else None
+    latest = {
+        "free_energy_errors": estimates.largest_error if len(estimates.states) > 1 else None,
+        "lifetime_factors": estimates.largest_factor,
+    }
     return {
         "estimated_frames": n_rows,
         "n_states": len(estimates.states),
         "timescales": [_finite(time) for time in estimates.timescales],
-        "free_energy_errors": [*errors, error][-stop.patience :],
+    } | {
+        key: [*(earlier.get(key, []) if same_states else []), error][-stop.patience :]
+        for key, error in latest.items()
     }

@@ -54,10 +54,19 @@ class Role:
 FEATURIZER = Role("featurizer", "afs_featurizers", ("featurize",))
 SELECTOR = Role("selector", "afs_selectors", ("select",))
 SEEDER = Role("seeder", "afs_seeders", ("choose",))
+ESTIMATOR = Role("estimator", "afs_estimators", ("estimate",))
 ENERGY_REFERENCE = Role("energy reference", "afs_energy_references", ("energies",))
 ENERGY_SURROGATE = Role("energy surrogate", "afs_energy_surrogates", ("fit",))
 ACCEPTANCE_RULE = Role("acceptance rule", "afs_acceptance_rules", ("accept",))
-ROLES = (FEATURIZER, SELECTOR, SEEDER, ENERGY_REFERENCE, ENERGY_SURROGATE, ACCEPTANCE_RULE)
+ROLES = (
+    FEATURIZER,
+    SELECTOR,
+    SEEDER,
+    ESTIMATOR,
+    ENERGY_REFERENCE,
+    ENERGY_SURROGATE,
+    ACCEPTANCE_RULE,
+)
 
 
 @hookspec
@@ -86,6 +95,17 @@ def afs_seeders() -> Iterable[Provider]:
     ``problem`` has ``feature(name)``, ``coordinates`` and ``clusters``, with a value for each
     candidate, and ``counts``, ``energies(positions)``, ``rng`` and ``state``. A ``Frame``,
     ``Offer`` or ``Start`` may stand for a position. The optional ``check(names)`` precedes any MD.
+    """
+    raise NotImplementedError
+
+
+@hookspec
+def afs_estimators() -> Iterable[Provider]:
+    """Yield providers with ``estimate(problem) -> model``.
+
+    ``problem`` has ``history``, ``microstates``, ``is_unbiased``, ``lag`` and ``rng(name)``.
+    The model has ``weights``, ``free_energy(part, other)``, ``passage_time(source, target)`` and
+    ``timescales()``. Every array has a value for each frame, segments end to end.
     """
     raise NotImplementedError
 

@@ -30,7 +30,7 @@ from adaptive_fs.options import FileFinder, validate
 
 BUILT_IN = "built-in"
 _FILE_MODULE = "adaptive_fs_plugin_"
-_BUILT_IN_MODULES = ("featurizers", "selectors", "seeders", "energies")
+_BUILT_IN_MODULES = ("featurizers", "selectors", "seeders", "estimators", "energies")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar, overload
 
-from adaptive_fs.biases import Bias, Definition
+from adaptive_fs.biases import Bias, Coordinate, Definition
 
 if TYPE_CHECKING:
     import mdtraj as md
@@ -59,6 +59,13 @@ class Shot:
     ensemble: Bias
 
 
+class Probe(NamedTuple):
+    """Has ``coordinates`` recorded ``per_frame`` times in each frame interval."""
+
+    coordinates: tuple[Coordinate, ...]
+    per_frame: int
+
+
 @dataclass(frozen=True)
 class Start:
     """Where a walker begins, and why.
@@ -67,6 +74,7 @@ class Start:
     afresh, or kept from the origin, which must then be the last frame of its segment.
     ``reason`` is for people, and ``notes`` holds any JSON values that the seeder wants back with
     the segment; no estimate reads either. The host alone sets the remaining fields.
+    ``length`` counts frame intervals, for a walker that is to stop before the plan's others.
     """
 
     origin: Frame | int
@@ -76,6 +84,8 @@ class Start:
     purpose: Purpose = "explore"
     bias: Bias = field(default=(), repr=False)
     shot: Shot | None = field(default=None, repr=False)
+    length: int | None = None
+    probe: Probe | None = field(default=None, repr=False)
 
 
 class Snapshot(NamedTuple):
@@ -138,7 +148,8 @@ class History:
     ``arrays[i]`` is (frames, features), and lengths may differ. ``startable[i]`` lists the frames
     that were saved whole, which alone can become starts; it includes the last. The origin of a
     start may be missing from ``segments``, if that segment was set aside. ``definitions`` says
-    what those features are that can be made forces.
+    what those features are that can be made forces. ``probes`` has what each probe recorded, as
+    (frame intervals, per_frame, coordinates); an interval's last values are those of its end.
     """
 
     names: Sequence[str]
@@ -151,6 +162,8 @@ class History:
     ligand: Ligand | None = None
     definitions: Mapping[str, Definition] = field(default_factory=dict)
     trajectories: Sequence[md.Trajectory] | None = None
+    steps_per_frame: int = 1
+    probes: Mapping[SegmentId, np.ndarray] = field(default_factory=dict)
 
     def unbiased(self) -> History:
         """Return the history without its biased segments."""

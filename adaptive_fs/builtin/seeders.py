@@ -23,19 +23,21 @@ _EXPLORATION = "Weight of a cluster's rarity beside its merit; 0 is greedy."
 
 
 class Default(Options):
-    """Explore in all features, connect what was found, then refine free energies and rates."""
+    """Explore in all features, and leave what is found to biased walkers and shots."""
 
     exploring: float | None = Field(
         None, ge=0, le=1, description="Share of walkers that explore. Unset, it follows the data."
     )
     max_barrier_kt: float = Field(
-        25, gt=0, description="Stop pushing a feature once it has climbed about this many kT."
+        25,
+        gt=0,
+        description="Stop pushing a feature once it has climbed about this many kT.",
     )
     max_free_energy_kt: float = Field(
-        15, gt=0, description="Neither seek nor refine states more than this many kT up."
+        15, gt=0, description="Seek no combination of basins more than this many kT up."
     )
 
-    def choose(self, problem: SeedingProblem) -> list[Offer]:
+    def choose(self, problem: SeedingProblem) -> list[Offer | Start]:
         from adaptive_fs.seeding.default import choose
 
         return choose(problem, self.exploring, self.max_barrier_kt, self.max_free_energy_kt)

@@ -37,6 +37,8 @@ def check(
         f"Sampling: {sampling.walkers} walkers of {format_time(sampling.length or 0)} an epoch, "
         f"a frame every {format_time(setup.frame_interval)}",
         f"Features: {len(setup.feature_names):,} candidates from {featurizers}",
+        f"Question: {setup.question}; "
+        + ("biased walkers weigh, and shots time" if setup.uses_bias else "no walker is biased"),
         f"Selector: {setup.selector.name}; seeder: {setup.seeder.name}; energy reference: "
         + (settings["energy"]["reference"]["name"] if setup.energy else "none"),
         f"Platform: {ahead.platform.name}, {ahead.workers} × {ahead.platform.threads} "

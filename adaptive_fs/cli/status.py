@@ -33,6 +33,10 @@ def _describe(status: Mapping[str, Any]) -> Iterator[str]:
     if (epoch := status["next_epoch"]) and (status["running"] or epoch["done"]):
         yield f"Epoch {epoch['epoch']}: {epoch['done']} of {epoch['walkers']} segments done"
     yield f"Selector: {status['selector']}; seeder: {status['seeder']}"
+    if "question" in summary:
+        yield f"Question: {summary['question']}"
+    if along := summary.get("biased_along"):
+        yield f"Biased along: {'; '.join(along)}"
     if summary:
         time = format_time(summary["simulated_ps"])
         yield f"Analysed: {time} in {summary['n_segments']} segments; {summary['phase']}"

@@ -75,10 +75,13 @@ class Analyst:
                 streams=streams,
                 energies=oracle,
                 threads=self.threads,
+                question=stages.question_for(history.names, history.ligand),
+                estimator=partial(stages.estimator.call, "estimate"),
+                bias=stages.uses_bias,
             )
         features = decision.summary["features"]
         n_structures = len(self.prepared.structures) if self.prepared else 1
-        starts = redirect(decision.starts, history, unstartable, features, n_structures)
+        starts = redirect(decision.starts, history.unbiased(), unstartable, features, n_structures)
         n_segments = len(history.segments)
         n_frames = sum(int(frames[-1]) + 1 for frames in history.startable)
         summary = decision.summary | {

@@ -11,12 +11,13 @@ from pathlib import Path
 import mdtraj as md
 import numpy as np
 
+from adaptive_fs.biases import Definition
 from adaptive_fs.errors import PluginError
 from adaptive_fs.executors.heartbeat import heartbeat
 from adaptive_fs.features.combine import combine
 from adaptive_fs.hookspecs import FEATURIZER
 from adaptive_fs.options import FileFinder
-from adaptive_fs.registry import PluginFile, Registry, Stage
+from adaptive_fs.registry import BUILT_IN, PluginFile, Registry, Stage
 from adaptive_fs.store.directory import CampaignDirectory
 from adaptive_fs.store.feature_cache import FeatureCache
 from adaptive_fs.store.frames import read_trajectory
@@ -111,6 +112,17 @@ class SegmentFeatures:
             trajectory = read_trajectory([part], self.topology, self.frame_interval)
             pieces.append(featurize(stages, trajectory))
         return Features(pieces[0].names, np.concatenate([piece.values for piece in pieces]))
+
+    def definitions(self, frame: md.Trajectory) -> dict[str, Definition]:
+        """Return what the built-in featurizers' features are, in terms of the solute's atoms."""
+        registry, files = Registry(), FileFinder(self.directory.root)
+        found: dict[str, Definition] = {}
+        built_in = [o.provider.name for o in registry.offers(FEATURIZER) if o.plugin == BUILT_IN]
+        for table in json.loads(self.recipe.tables):
+            if table["name"] in built_in:
+                stage = registry.build(FEATURIZER, table, "features", files)
+                found = stage.call("definitions", frame) | found
+        return found
 
     def fill(self, segment: Segment) -> None:
         if segment.parts and not self.cache.holds(segment):

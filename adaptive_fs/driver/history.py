@@ -8,15 +8,13 @@ import mdtraj as md
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from adaptive_fs.biases import Definition
 from adaptive_fs.driver.featurize import FeatureArrays, SegmentFeatures
-from adaptive_fs.engine.twists import MOST_ATOMS, TorsionTwister
-from adaptive_fs.features.structure import structure_of
-from adaptive_fs.features.torsions import turning_atoms
-from adaptive_fs.kinetics.binding import bulk_volume
-from adaptive_fs.store.frames import read_solute
+from adaptive_fs.kinetics.sites import ligand_of
+from adaptive_fs.store.frames import read_probe, read_solute, read_trajectory
 from adaptive_fs.store.segments import Segment
 from adaptive_fs.store.system import PreparedSystem
-from adaptive_fs.values import IMPORTED, Frame, History, SegmentId, Start
+from adaptive_fs.values import Frame, History, LazySequence, Ligand, SegmentId, Start
 
 
 class GrowingHistory:
@@ -34,6 +32,7 @@ class GrowingHistory:
         self._segments: list[Segment] = []
         self._positions: dict[SegmentId, int] = {}
         self._starts: list[Start] = []
+        self._probes: dict[SegmentId, np.ndarray] = {}
         self._startable: list[np.ndarray] = []
 
     def __len__(self) -> int:
@@ -49,6 +48,8 @@ class GrowingHistory:
         self._arrays.append(segment.id, partial(self._features.get, segment))
         self._segments.append(segment)
         self._starts.append(start)
+        if start.probe:
+            self._probes[segment.id] = read_probe(segment)
         startable = segment.startable
         if not startable:
             self.unstartable.add(segment.id)
@@ -62,8 +63,6 @@ class GrowingHistory:
             self._startable[position] = frames[(frames != origin.frame) | (frames == frames[-1])]
 
     def view(self) -> History:
-        # Another program's runs may follow another force field, whatever the config says.
-        is_imported = any(start.reason == IMPORTED for start in self._starts)
         return History(
             names=list(self._arrays.names),
             segments=list(self._positions),
@@ -72,26 +71,25 @@ class GrowingHistory:
             startable=list(self._startable),
             frame_interval=self._features.frame_interval,
             temperature=self._prepared.temperature,
-            bulk_volume=self._bulk_volume if self._segments else None,
-            twister=None if is_imported else self._twister,
+            ligand=self._ligand,
+            definitions=self._definitions,
+            trajectories=LazySequence(len(self), self._trajectory),
+            steps_per_frame=round(self._features.frame_interval / self._prepared.timestep),
+            probes=dict(self._probes),
         )
 
-    @cached_property
-    def _twister(self) -> TorsionTwister | None:
-        prepared, topology = self._prepared, self._features.topology
-        if prepared.periodic or prepared.solvated or prepared.n_atoms > MOST_ATOMS:
-            return None
-        quartets = turning_atoms(md.Trajectory(prepared.solute_positions[None], topology))
-        return TorsionTwister(prepared.system_xml, topology, quartets, lambda f: self.load(f)[0])
+    def _trajectory(self, position: int) -> md.Trajectory:
+        parts, features = self._segments[position].parts, self._features
+        return read_trajectory(parts, features.topology, features.frame_interval)
 
     @cached_property
-    def _bulk_volume(self) -> float | None:
-        """Taken from one fixed frame, so that a restart finds the same."""
-        structure, first = structure_of(self._features.topology), self._segments[0]
-        if not (structure.ligands and structure.amino_acids):
-            return None
-        (xyz,), boxes = self.load([Frame(first.id, first.n_frames - 1)])
-        return None if boxes is None else bulk_volume(xyz[structure.alpha_carbons], boxes[0])
+    def _definitions(self) -> dict[str, Definition]:
+        return self._features.definitions(self._prepared.solute_frame(self._features.topology))
+
+    @cached_property
+    def _ligand(self) -> Ligand | None:
+        """Its bulk is measured after dynamics, in one fixed frame, so a restart finds the same."""
+        return ligand_of(self._trajectory(0).slice(-1, copy=False))
 
     def load(self, frames: Sequence[Frame]) -> tuple[np.ndarray, np.ndarray | None]:
         """Return the (frames, solute atoms, 3) coordinates of ``frames``, and their boxes."""

@@ -157,7 +157,7 @@ class _Driver:
                 if segment not in self._ended:
                     self._submit(segment)
             self._epochs_launched += 1
-            frames = len(plan.starts) * plan.schedule.length
+            frames = sum(plan.schedule_of(start).length for start in plan.starts)
             self._planned_ps += frames * self._setup.frame_interval
 
     def _vote_to_stop(self, plan: Plan) -> str | None:

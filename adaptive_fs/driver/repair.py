@@ -119,7 +119,9 @@ class _Repair:
 
     def _prepare_again(self, folder: Path) -> None:
         founded = Committed(self._directory.system).json(PHYSICS)
-        del founded["resolved_dynamics"]
+        founded = {
+            key: founded[key] for key in founded if key not in ("resolved_dynamics", "format")
+        }
         config = validate(Config, founded, files=FileFinder(self._directory.root))
         prepare_in_worker(config).save(folder)
 
@@ -153,7 +155,8 @@ class _Repair:
                 starts.append(Start(0, "unknown"))
             else:
                 starts.append(plans.start_from_json(record["start"]))
-                schedule = Schedule(**record["schedule"])
+                if starts[-1].length is None:
+                    schedule = Schedule(**record["schedule"])
         if previous:
             lookahead = previous.settings["sampling"]["lookahead"]
             through = max(epoch - 1 - lookahead, previous.inputs_through)

@@ -3,14 +3,12 @@
 import dataclasses
 import json
 import logging
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import mdtraj as md
-import numpy as np
-
-from adaptive_fs.config import MOST_EPOCHS, Config, Table
+from adaptive_fs.config import DEFAULT_PROVIDERS, MOST_EPOCHS, Config, Table
 from adaptive_fs.driver.featurize import featurize
 from adaptive_fs.driver.schedule import fit_timestep, resolve_times
 from adaptive_fs.driver.stages import Stages
@@ -19,11 +17,12 @@ from adaptive_fs.engine.prepare import prepare_system
 from adaptive_fs.errors import InputError
 from adaptive_fs.executors.dask import require_dask
 from adaptive_fs.executors.local import LocalPool
+from adaptive_fs.kinetics.sites import ligand_of
 from adaptive_fs.options import TIME
-from adaptive_fs.store.directory import CampaignDirectory
+from adaptive_fs.store.directory import FORMAT, CampaignDirectory
 from adaptive_fs.store.files import Committed, new_folder, write_json
 from adaptive_fs.store.plans import run_settings
-from adaptive_fs.store.system import PreparedSystem
+from adaptive_fs.store.system import SOLUTE_PDB, PreparedSystem
 
 log = logging.getLogger(__name__)
 
@@ -79,14 +78,23 @@ class Setup(Stages):
         if self.is_new:
             self.prepared = prepare_in_worker(config)
             self.topology = self.prepared.solute_topology()
+            self._scratch = tempfile.TemporaryDirectory()
+            self.start_structure = Path(self._scratch.name, SOLUTE_PDB)
+            self.prepared.write_solute(self.start_structure)
         else:
             self.prepared, self.topology = load_system(directory)
+            self.start_structure = directory.system / SOLUTE_PDB
             interval = self._require_same_physics()
             sampling = sampling.model_copy(update={"frame_interval": interval})
         self.sampling = resolve_times(sampling, self.prepared)
-        has_end = config.stop.simulated or config.stop.converged
+        has_end = config.stop.simulated or config.stop.seeks_convergence
         self.epochs = sampling.epochs or (MOST_EPOCHS if has_end else _DEFAULT_EPOCHS)
 
+        is_format_1 = not self.is_new and "format" not in Committed(directory.system).json(PHYSICS)
+        by_default = self.seeder.name == DEFAULT_PROVIDERS["seeder"] and not is_format_1
+        self.uses_bias = by_default if sampling.bias is None else sampling.bias
+        if is_format_1:  # its default features stay as they were
+            self.start_structure = None
         self.recipe = self.recipe_for(self.topology)
         self.feature_names = self._try_stages()
         # What bears on a plan: not where the work runs, nor for how long.
@@ -101,16 +109,17 @@ class Setup(Stages):
         return self.sampling.frame_interval
 
     def _try_stages(self) -> list[str]:
-        structure, xyz = self.prepared.structures[0], self.prepared.solute_positions
-        trajectory = md.Trajectory([xyz, xyz], self.topology)
-        if structure.box is not None:
-            trajectory.unitcell_vectors = np.array([structure.box] * 2)
+        frame = self.prepared.solute_frame(self.topology)
+        trajectory = frame.slice([0, 0], copy=False)
         names = list(featurize(self.featurizers_for(self.topology), trajectory).names)
         if not names:
             raise InputError("features: these featurizers find nothing here; choose others")
         self.check_against(names)
+        self.question = self.question_for(names, ligand_of(frame))
         if self.energy:
-            self.energy.check(self.topology, xyz, structure.box, self.prepared)
+            prepared = self.prepared
+            xyz, box = prepared.solute_positions, prepared.structures[0].box
+            self.energy.check(self.topology, xyz, box, prepared)
         return names
 
     def _physics(self) -> Table:
@@ -143,7 +152,7 @@ class Setup(Stages):
         directory = self.directory
         if self.is_new and directory.exists():
             raise InputError(f"another driver has just begun a campaign in '{directory.root}'")
-        if self.is_new:
+        if self.is_new or directory.format != FORMAT:
             directory.write_marker()
         self.files.save()
         # From now on featurizers read the copies, which an edit during the run cannot reach.
@@ -165,4 +174,5 @@ class Setup(Stages):
             "sampling": {"frame_interval": TIME.format(self.frame_interval)},
             "resolved_dynamics": self._resolved_dynamics(),
             "random_seed": self.config.random_seed,
+            "format": FORMAT,
         }

@@ -12,12 +12,14 @@ from adaptive_fs.config import DEFAULT_PROVIDERS, Config, Table
 from adaptive_fs.driver.energies import EnergyStage
 from adaptive_fs.driver.featurize import FeatureRecipe
 from adaptive_fs.errors import InputError
-from adaptive_fs.hookspecs import FEATURIZER, SEEDER, SELECTOR
+from adaptive_fs.hookspecs import ESTIMATOR, FEATURIZER, SEEDER, SELECTOR
+from adaptive_fs.kinetics.question import Question
 from adaptive_fs.options import validate
 from adaptive_fs.registry import Registry, Stage
 from adaptive_fs.seeding.stopping import reason_to_stop
 from adaptive_fs.store.directory import CampaignDirectory
 from adaptive_fs.store.inputs import InputCopies
+from adaptive_fs.values import Ligand
 
 
 class Stages:
@@ -28,15 +30,20 @@ class Stages:
 
     config_model = Config
     start_structure: Path | None = None
+    uses_bias = False
 
     def __init__(self, table: Mapping[str, Any], base: Path, directory: CampaignDirectory) -> None:
         self.directory = directory
         self.files = files = InputCopies(directory, base)
         self.config = config = validate(self.config_model, table, files=files)
         self.registry = registry = Registry(config.plugins)
-        self.selector, self.seeder = (
+        self.selector, self.seeder, self.estimator = (
             registry.build(role, {"name": DEFAULT_PROVIDERS[role.name]} | table, role.name, files)
-            for role, table in ((SELECTOR, config.selector), (SEEDER, config.seeder))
+            for role, table in (
+                (SELECTOR, config.selector),
+                (SEEDER, config.seeder),
+                (ESTIMATOR, config.estimator),
+            )
         )
         self._named_featurizers = self._build_featurizers(config.features)
         self.energy = EnergyStage(config.energy, registry, files) if config.energy else None
@@ -59,6 +66,9 @@ class Stages:
             if hasattr(stage.provider, "check"):
                 stage.call("check", list(feature_names))
 
+    def question_for(self, feature_names: Sequence[str], ligand: Ligand | None) -> Question:
+        return Question.of(feature_names, self.config.states, ligand, self.config.question)
+
     def dump(self, options: Any) -> Table:
         return options.model_dump(mode="json", exclude_none=True, context={"files": self.files})
 
@@ -69,6 +79,7 @@ class Stages:
             "features": [stage.settings(files) for stage in self.featurizers_for(topology)],
             "selector": self.selector.settings(files),
             "seeder": self.seeder.settings(files),
+            "estimator": self.estimator.settings(files),
             **({"energy": self.energy.settings(files)} if self.energy else {}),
         }
 

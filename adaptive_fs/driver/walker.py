@@ -13,6 +13,7 @@ from adaptive_fs.driver.featurize import FeatureRecipe, SegmentFeatures
 from adaptive_fs.engine.dynamics import BlowUp, Part, run_part
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.executors.heartbeat import heartbeat
+from adaptive_fs.kinetics.coordinates import measure_coordinate
 from adaptive_fs.randomness import stream
 from adaptive_fs.store import frames, segments
 from adaptive_fs.store.directory import CampaignDirectory
@@ -54,7 +55,14 @@ class Walker:
         cls, directory: CampaignDirectory, plan: Plan, segment: SegmentId, platform: PlatformChoice
     ) -> "Walker":
         start = plan.starts[segment.walker - 1]
-        return cls(directory, segment, start, plan.schedule, plan.settings["random_seed"], platform)
+        return cls(
+            directory,
+            segment,
+            start,
+            plan.schedule_of(start),
+            plan.settings["random_seed"],
+            platform,
+        )
 
     def run(self) -> Segment:
         """Go on from whatever is committed until the segment has ended."""
@@ -105,7 +113,9 @@ class Walker:
         return frames.read_whole_frame(parent, origin.frame)
 
     def write_part(self, folder: Path, number: int, snapshot: Snapshot) -> None:
-        prepared, _ = load_system(self.directory)
+        prepared, topology = load_system(self.directory)
+        probe = self.start.probe
+        fine = probe.per_frame if probe else 1
         span = self.schedule.part(number)
         # Frame 0 is the start; a later part's first frame is the last of the part before.
         saved = span if number == 1 else span[1:]
@@ -117,12 +127,18 @@ class Walker:
             self.platform,
             snapshot,
             stream(self.random_seed, epoch, f"part {number}", walker, self.attempt(number)),
-            steps_per_frame=self.schedule.steps_per_frame,
-            n_intervals=len(span) - 1,
-            whole_frames=[frame - span.start for frame in whole] if prepared.solvated else [],
+            steps_per_frame=self.schedule.steps_per_frame // fine,
+            n_intervals=(len(span) - 1) * fine,
+            whole_frames=[(f - span.start) * fine for f in whole] if prepared.solvated else [],
             heartbeat=heartbeat,
+            bias=self.start.bias,
+            shot=self.start.shot if number == 1 else None,
         )
-        own = slice(-len(saved), None)
+        if probe:
+            trajectory = frames.as_trajectory(part.solute_xyz, part.boxes, topology, 1)
+            values = [measure_coordinate(one, trajectory)[1:] for one in probe.coordinates]
+            np.save(folder / segments.PROBE, np.transpose(values).reshape(-1, fine, len(values)))
+        own = slice((saved.start - span.start) * fine, None, fine)
         boxes = None if part.boxes is None else part.boxes[own]
         save_part(
             folder,
@@ -160,9 +176,10 @@ def save_part(
         boxes = None if part.boxes is None else part.boxes[numbers - saved.start]
         write_trr(folder / name, xyz, boxes, numbers * interval)
 
-    write(segments.SOLUTE, part.solute_xyz, np.array(saved))
+    names = segments.BIASED if start.bias else segments.UNBIASED
+    write(names.solute, part.solute_xyz, np.array(saved))
     if whole:
-        write(segments.WHOLE, part.whole_xyz, np.array(whole))
+        write(names.whole, part.whole_xyz, np.array(whole))
     if whole is None or whole:
         frames.write_end(folder, part.end)
     record = {

@@ -8,9 +8,11 @@ import numpy as np
 import openmm
 from openmm import unit
 
+from adaptive_fs.biases import Bias
+from adaptive_fs.engine.bias_force import bias_force
 from adaptive_fs.engine.imaging import reduce_box
 from adaptive_fs.store.system import PreparedSystem
-from adaptive_fs.values import Snapshot
+from adaptive_fs.values import Shot, Snapshot
 
 
 class LoadedSystem(NamedTuple):
@@ -32,7 +34,18 @@ def masses_of(system: openmm.System) -> np.ndarray:
 
 @lru_cache(maxsize=1)
 def load_system(xml: str) -> LoadedSystem:
+    return _loaded(openmm.XmlSerializer.deserialize(xml))
+
+
+@lru_cache(maxsize=1)
+def _system_to_bias(xml: str) -> LoadedSystem:
+    """Return a System of its own, whose last force is there to be replaced."""
     system = openmm.XmlSerializer.deserialize(xml)
+    system.addForce(openmm.CustomCVForce("0"))
+    return _loaded(system)
+
+
+def _loaded(system: openmm.System) -> LoadedSystem:
     stochastic = [force for force in system.getForces() if hasattr(force, "setRandomNumberSeed")]
     return LoadedSystem(system, masses_of(system), stochastic)
 
@@ -47,13 +60,17 @@ def new_context(
     platform: str,
     properties: Mapping[str, str],
     rng: np.random.Generator,
+    bias: Bias = (),
 ) -> tuple[openmm.Context, openmm.Integrator]:
     """Make a Context whose integrator, barostat and thermostat each have a seed from ``rng``.
 
     OpenMM reads seeds only here, so a new stream needs a new Context. Some of its generators are
     global to the process, so only the newest Context may run.
     """
-    loaded = load_system(prepared.system_xml)
+    loaded = (_system_to_bias if bias else load_system)(prepared.system_xml)
+    if bias:
+        loaded.system.removeForce(loaded.system.getNumForces() - 1)
+        loaded.system.addForce(bias_force(bias, prepared.solute))
     integrator = openmm.XmlSerializer.deserialize(prepared.integrator_xml)
     integrator.setStepSize(prepared.timestep)
     for source in (integrator, *loaded.stochastic_forces):
@@ -71,6 +88,20 @@ def place(context: openmm.Context, snapshot: Snapshot) -> None:
     if snapshot.velocities is None:
         context.applyConstraints(1e-6)
     context.computeVirtualSites()
+
+
+def launch(context: openmm.Context, temperature: float, shot: Shot) -> None:
+    """Draw a shot's velocities, and reverse them for its backward half."""
+
+    def drawn(at: float) -> np.ndarray:
+        context.setVelocitiesToTemperature(at, shot.seed)
+        return plain(context.getState(getVelocities=True).getVelocities(asNumpy=True))
+
+    forward = drawn(temperature)
+    if shot.backward:
+        # A leapfrog's velocities lag by half a kick, which is all that is drawn at 0 K, and which
+        # must keep its sign.
+        context.setVelocities(2 * drawn(0) - forward)
 
 
 def take_snapshot(context: openmm.Context, prepared: PreparedSystem) -> Snapshot:

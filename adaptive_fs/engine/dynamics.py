@@ -7,13 +7,21 @@ from typing import NamedTuple
 import numpy as np
 import openmm
 
+from adaptive_fs.biases import Bias
 from adaptive_fs.engine.blowup import BlowUp, Watchdog
-from adaptive_fs.engine.contexts import draw_seed, load_system, new_context, place, take_snapshot
+from adaptive_fs.engine.contexts import (
+    draw_seed,
+    launch,
+    load_system,
+    new_context,
+    place,
+    take_snapshot,
+)
 from adaptive_fs.engine.imaging import gather, groups, reduce_box
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.errors import SimulationError, one_line
 from adaptive_fs.store.system import PreparedSystem
-from adaptive_fs.values import Snapshot
+from adaptive_fs.values import Shot, Snapshot
 
 __all__ = ["BlowUp", "Part", "run_part"]
 
@@ -70,6 +78,8 @@ def _checked_frames(
     steps_per_frame: int,
     n_intervals: int,
     heartbeat: Callable[[], None],
+    bias: Bias,
+    shot: Shot | None,
 ) -> Iterator[list[Snapshot]]:
     """Yield the frames after ``start`` in blocks, each known not to have exploded."""
 
@@ -90,9 +100,11 @@ def _checked_frames(
     masses = load_system(prepared.system_xml).masses
     frame = 0
     try:
-        context, integrator = new_context(prepared, platform.name, platform.properties, rng)
+        context, integrator = new_context(prepared, platform.name, platform.properties, rng, bias)
         place(context, start)
-        if start.velocities is None:
+        if shot:
+            launch(context, prepared.temperature, shot)
+        elif start.velocities is None:
             context.setVelocitiesToTemperature(prepared.temperature, draw_seed(rng))
         else:
             context.setVelocities(np.ascontiguousarray(start.velocities, dtype=np.float64))
@@ -126,10 +138,12 @@ def run_part(
     n_intervals: int,
     whole_frames: Sequence[int],
     heartbeat: Callable[[], None],
+    bias: Bias = (),
+    shot: Shot | None = None,
 ) -> Part:
     """Run ``n_intervals`` frame intervals from ``start``, or raise ``BlowUp``.
 
-    Velocities are drawn if ``start`` has none. Every random seed comes from ``rng``.
+    Velocities are drawn if ``start`` has none. Every random seed but a shot's comes from ``rng``.
     """
     solute = prepared.solute
     solute_xyz = np.empty((n_intervals + 1, len(solute), 3), dtype=np.float32)
@@ -152,7 +166,7 @@ def run_part(
 
     recorded, end = 1, start
     for block in _checked_frames(
-        prepared, platform, start, rng, steps_per_frame, n_intervals, heartbeat
+        prepared, platform, start, rng, steps_per_frame, n_intervals, heartbeat, bias, shot
     ):
         record(block, recorded)
         recorded, end = recorded + len(block), block[-1]

@@ -22,7 +22,7 @@ from adaptive_fs.values import Frame, SegmentId, Start
 MOST_STARTS = 10_000
 # What an analysis says without knowing the time between frames.
 _TIMELESS = ["features", "n_candidates", "gmrq", "gmrq_all", "n_states", "phase", "fallback"]
-_TIMELESS += ["energies", "n_segments", "n_frames", "goal", "selection_note"]
+_TIMELESS += ["energies", "n_segments", "n_frames", "goal", "selection_note", "question", "score"]
 
 
 def check_count(count: int) -> None:

@@ -27,7 +27,7 @@ from adaptive_fs.external.solute import Described, Solute, read_solute
 from adaptive_fs.external.survey import Survey
 from adaptive_fs.external.transcribing import Transcriber
 from adaptive_fs.options import TIME
-from adaptive_fs.store.directory import CampaignDirectory
+from adaptive_fs.store.directory import FORMAT, CampaignDirectory
 from adaptive_fs.store.files import UNFINISHED, new_folder, write_json
 from adaptive_fs.store.plans import Plan, commit_plan, run_settings
 from adaptive_fs.store.segments import read_segment
@@ -175,7 +175,10 @@ class _Importer:
             prepared.save(folder)
             sampling = {"frame_interval": TIME.format(self._interval)}
             founded = {"system": {}, "dynamics": {}, "resolved_dynamics": {}, "sampling": sampling}
-            write_json(folder / PHYSICS, founded | {"random_seed": stages.config.random_seed})
+            write_json(
+                folder / PHYSICS,
+                founded | {"random_seed": stages.config.random_seed, "format": FORMAT},
+            )
         for note in prepared.notes:
             log.info("%s", note)
         transcriber = Transcriber(survey, directory, prepared, self._interval, 1)

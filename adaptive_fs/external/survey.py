@@ -14,6 +14,7 @@ from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.external.reading import read_frame
 from adaptive_fs.external.runs import Run, parent_of
 from adaptive_fs.external.scans import Scan, ScanCache, is_same_frame
+from adaptive_fs.kinetics.sites import ligand_of
 from adaptive_fs.store.status import format_time
 from adaptive_fs.values import Features, Frame, History, SegmentId, Start
 
@@ -175,4 +176,5 @@ class Survey:
             startable=[np.arange(line.borrowed, len(line)) for line in self.timelines.values()],
             frame_interval=frame_interval,
             temperature=temperature,
+            ligand=ligand_of(self.frame(Frame(next(iter(self.timelines)), 0))),
         )

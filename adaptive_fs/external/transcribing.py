@@ -21,7 +21,7 @@ from adaptive_fs.store.files import new_folder
 from adaptive_fs.store.plans import Plan, Schedule, commit_plan
 from adaptive_fs.store.segments import part_folder, read_segment
 from adaptive_fs.store.system import PreparedSystem
-from adaptive_fs.values import IMPORTED, Features, Frame, SegmentId, Snapshot, Start
+from adaptive_fs.values import Features, Frame, SegmentId, Snapshot, Start
 
 _LONGEST_BOND_NM = 0.35
 
@@ -71,7 +71,7 @@ class Transcriber:
             starts = []
             for line in lines:
                 origin = line.origin and Frame(ids[line.origin.segment], line.origin.frame)
-                starts.append(Start(origin or 0, IMPORTED, notes={"run": line.run.name}))
+                starts.append(Start(origin or 0, "imported", notes={"run": line.run.name}))
                 self._write_segment(line, ids[line.id], starts[-1], schedule, molecules)
                 segment = read_segment(self.directory, ids[line.id])
                 cache.write(segment, Features(features.names, next(arrays)))

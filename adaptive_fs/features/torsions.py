@@ -8,9 +8,9 @@ import mdtraj as md
 import numpy as np
 
 from adaptive_fs import biases
-from adaptive_fs.features.bonds import Graph, bond_graph, bonded, equivalence_classes, in_small_ring
+from adaptive_fs.features.bonds import Graph, bonded, equivalence_classes, in_small_ring
 from adaptive_fs.features.naming import torsion_names
-from adaptive_fs.features.structure import Structure, structure_of
+from adaptive_fs.features.structure import Structure
 from adaptive_fs.values import Features
 
 # Each atom as (offset of its residue, the names that it may have).
@@ -153,13 +153,6 @@ def rotatable_torsions(frame: md.Trajectory, structure: Structure, graph: Graph)
             )
             torsions.append(listed_torsion(structure, atoms, symmetry))
     return torsions
-
-
-def turning_atoms(frame: md.Trajectory) -> dict[str, tuple[int, ...]]:
-    """Return the atoms of each rotatable torsion that has no symmetry, by its name."""
-    structure = structure_of(frame.topology)
-    graph = bond_graph(frame, structure, structure.heavy_atoms(sorted(structure.solute)))
-    return {t.name: t.atoms for t in rotatable_torsions(frame, structure, graph) if t.symmetry == 1}
 
 
 def _rotatable_bonds(graph: Graph, elements: list[str]) -> Iterator[tuple[int, int]]:

@@ -5,13 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from adaptive_fs.kinetics.profiles import N_BINS, Profiles
+from adaptive_fs.kinetics.profiles import Profiles
 from adaptive_fs.kinetics.variables import Variables
 
 _MOST_EXAMINED = 64
 _MOST_SWITCHES = 20
 _SAME_BARRIER = 0.6
-_HIGH_BARRIER = 5.0
 _MOST_COMPARED_FRAMES = 20_000
 
 
@@ -63,63 +62,6 @@ class Cells:
         """The lowest point (kT) of each basin of each switch."""
         pairs = zip(self.energies, self.tops, strict=True)
         return [np.minimum.reduceat(energy, np.append(0, top)) for energy, top in pairs]
-
-    def heights(self) -> np.ndarray:
-        """Return how far (kT) the rows lie above their basins' floors, as (rows, switches)."""
-        places, basins = self.places, self.basins
-        heights = np.empty_like(places)
-        for j, (energy, floor) in enumerate(zip(self.energies, self.floors, strict=True)):
-            heights[:, j] = np.interp(places[:, j], np.arange(N_BINS), energy) - floor[basins[:, j]]
-        return heights
-
-    def high_tops(self) -> list[tuple[np.ndarray, float]]:
-        """Return each high barrier: how many bins every row lies beyond it, and its height (kT)."""
-        return [
-            (place - top, height)
-            for place, tops, energy, floors in zip(
-                self.places.T, self.tops, self.energies, self.floors, strict=True
-            )
-            for number, top in enumerate(tops)
-            if (height := float(energy[top] - floors[number : number + 2].max())) > _HIGH_BARRIER
-        ]
-
-    def coarser(self, most: int) -> "Cells":
-        """Keep as many of the highest barriers as give at most ``most`` cells."""
-        n = len(self.switches)
-        while (
-            n
-            and len(np.unique(self.keys % (self.strides[n - 1] * (len(self.tops[n - 1]) + 1))))
-            > most
-        ):
-            n -= 1
-        if n == len(self.switches):
-            return self
-        places, basins = self.places[:, :n], self.basins[:, :n]
-        return Cells(self.switches[:n], self.tops[:n], places, basins, self.energies[:n])
-
-    def leaning(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return the cell across each row's nearest barrier, and the chance of falling into it.
-
-        The chance is the committor of the switch's profile, and 0 if that cell is unvisited.
-        """
-        chance, across = np.zeros(len(self.labels)), self.keys[self.labels]
-        own, bins = across.copy(), np.arange(N_BINS)
-        for j, (energy, tops) in enumerate(zip(self.energies, self.tops, strict=True)):
-            # This runs from i to i + 1 on the way from basin i to the next.
-            passed = np.zeros(N_BINS)
-            for before, top, after in zip([0, *tops[:-1]], tops, [*tops[1:], N_BINS], strict=True):
-                left, right = before + energy[before:top].argmin(), top + energy[top:after].argmin()
-                resistance = (
-                    np.exp((energy - energy[top]).clip(max=0)) * (bins >= left) * (bins <= right)
-                )
-                passed += (np.cumsum(resistance) - resistance / 2) / resistance.sum()
-            lean = np.interp(self.places[:, j], bins, passed) - self.basins[:, j]
-            nearer = np.flatnonzero(np.abs(lean) > np.maximum(chance, 0.01))
-            chance[nearer] = np.abs(lean[nearer])
-            across[nearer] = own[nearer] + np.sign(lean[nearer]).astype(int) * self.strides[j]
-        other = np.searchsorted(self.keys, across).clip(max=len(self.keys) - 1)
-        visited = self.keys[other] == across
-        return np.where(visited, other, self.labels), chance * visited
 
 
 def find_cells(

@@ -1,28 +1,43 @@
 """What trajectories say about equilibrium and kinetics, and what they do not say yet."""
 
+from __future__ import annotations
+
+import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from adaptive_fs.errors import InputError, TooFewData
+from adaptive_fs.errors import InputError, TooFewData, one_line, suggest
 from adaptive_fs.kinetics import validation
 from adaptive_fs.kinetics.analysis import NUMERICAL_FAILURES, Analysis
-from adaptive_fs.kinetics.binding import Binding, estimate_binding, has_one_ligand
+from adaptive_fs.kinetics.binding import Binding, estimate_binding
 from adaptive_fs.kinetics.frames import FrameTable
-from adaptive_fs.kinetics.model import Model
+from adaptive_fs.kinetics.microstates import UnbiasedFrames
+from adaptive_fs.kinetics.model import TestedModel
+from adaptive_fs.kinetics.msm import fit_msm
+from adaptive_fs.kinetics.problem import EstimationProblem, Model
+from adaptive_fs.kinetics.question import Question
 from adaptive_fs.kinetics.sentences import describe
 from adaptive_fs.kinetics.settings import ModelSettings
-from adaptive_fs.kinetics.spectrum import crowding
-from adaptive_fs.kinetics.support import Interval, Stays
+from adaptive_fs.kinetics.support import Interval, Stays, withheld
 from adaptive_fs.values import Frame, History
 
+if TYPE_CHECKING:
+    import mdtraj as md
+
+    OfFrames = Callable[[md.Trajectory], Any]
+
+log = logging.getLogger(__name__)
+
+Estimator = Callable[[EstimationProblem], Model]
 _MOST_GROUPS = 200
-_UNKNOWN_TIME = Interval(low=0)
 
 
 @dataclass(frozen=True)
@@ -30,13 +45,15 @@ class MetastableState:
     """``free_energy`` is in kJ/mol above the most populated state, and ``lifetime`` in ps.
 
     A state is ``connected`` once it has been both entered and left often enough to be weighed.
-    ``observed`` is what the trajectories show of it directly.
+    ``observed`` is what unbiased walkers show of it directly. A state of the question that no
+    walker has reached has no ``representative``.
     """
 
+    name: str
     population: Interval
     free_energy: Interval
     lifetime: Interval
-    representative: Frame
+    representative: Frame | None
     connected: bool
     n_frames: int
     observed: Stays
@@ -45,231 +62,325 @@ class MetastableState:
 class Estimates:
     """Populations and rates, with 95% intervals. What the data do not support is NaN.
 
-    ``states`` has the connected states first, most populated first. ``timescale_intervals`` and
-    ``passage_times[a][b]`` are in ps. ``problem`` says why there is no model, if there is none.
+    ``states`` are the question's, in its order, or those that were found, most populated first.
+    ``problem`` says why there is no model, if there is none. Every number rests on all segments,
+    but arrays for each segment cover the unbiased ones alone, except after ``with_biased``.
     """
 
-    def __init__(self, analysis: Analysis, effort: float = 1.0) -> None:
-        self._analysis, self._table = analysis, analysis.table
+    def __init__(self, problem: EstimationProblem, estimator: Estimator = TestedModel) -> None:
+        self._problem, self._table, self._shows_biased = problem, problem.table, False
+        self.question = problem.question
         self._model: Model | None = None
         self.problem: str | None = None
         self.states: list[MetastableState] = []
-        self.passage_times: list[list[Interval]] = []
-        count = analysis.settings.timescale_count
-        self.timescale_intervals = [_UNKNOWN_TIME] * count
+        with self._guard() as failures:
+            self._model = model = estimator(problem)
+            self.states = list(self._states(model))
+        if failures:
+            self._model, self.problem = None, failures[0]
+
+    @contextmanager
+    def _guard(self) -> Iterator[list[str]]:
+        """Collect why a computation gave nothing."""
+        failures: list[str] = []
         try:
-            if not self._table.n_rows:
-                raise TooFewData("there are no frames")
-            model = Model(analysis, effort)
-            self._trusted = model.trusted()
-        except (TooFewData, *NUMERICAL_FAILURES) as error:
-            self.problem = str(error)
-            return
-        self._model, numbers = model, range(len(model.partition.stays))
-        # An unconnected or contradicted state may hold any part of the whole, and so may one
-        # that was never left and has not been weighed.
-        self._is_open = not all(self._is_bounded(model, a) for a in numbers)
-        self.states = [self._state(model, a) for a in numbers]
-        self.passage_times = [[self._passage(model, a, b) for b in numbers] for a in numbers]
-        self.timescale_intervals = (self._timescales(model) + self.timescale_intervals)[:count]
-
-    def _is_bounded(self, model: Model, a: int) -> bool:
-        if a >= model.partition.n_connected or not self._trusted[a]:
-            return False
-        population = model.judge([view.populations[:, a] for view in model.views])
-        return population.known or model.partition.stays[a].escapes > 0
-
-    def _state(self, model: Model, a: int) -> MetastableState:
-        views, partition, trusted = model.views, model.partition, self._trusted
-        seen, connected = partition.stays[a], a < partition.n_connected
-        population, energy, lifetime = Interval(low=0, high=1), Interval(), Interval()
-        if connected:
-            populations = [view.populations for view in views]
-            energy = self._free_energy(populations, a, 0, trusted[a] and trusted[0])
-            lifetime = model.judge_time([view.lifetimes[:, a] for view in views], trusted[a])
-            population = model.judge([logs[:, a] for logs in populations], trusted[a]).exp()
-            population = population._replace(high=min(population.high, 1.0))
-            if self._is_open:
-                population = Interval(low=0, high=population.high)
-        if not lifetime.known:
-            lifetime = Interval(low=seen.lifetime().low)
-        frame = self._table.frame(partition.examples[a])
-        n_frames = int((partition.labels == a).sum())
-        return MetastableState(population, energy, lifetime, frame, connected, n_frames, seen)
-
-    def _timescales(self, model: Model) -> list[Interval]:
-        views, partition = model.views, model.partition
-        parts = np.exp(views[0].populations[0])[:, None] * partition.vectors**2
-        slow = max(partition.n_connected - 1, 1)
-        processes = parts[:, :slow].argmax(axis=1)
-        # How slow the process of a contradicted state may be, by the escapes that were seen.
-        doubted: dict[int, float] = {}
-        for state in np.flatnonzero(~self._trusted):
-            k, slowest = int(processes[state]), partition.stays[state].allowed.high
-            doubted[k] = max(doubted.get(k, 0), slowest)
-        pulls, doubts = crowding(views[0].timescales)
-        times = [
-            model.judge_time(
-                [v.timescales[:, k] + pulls[k] for v in views],
-                time >= math.log(model.shortest(k)),
-                doubts[k],
-            )
-            for k, time in enumerate(views[0].timescales[0])
-            if k not in doubted
-        ]
-        # Corrections for recrossing can change the order of processes that are nearly alike.
-        ranked = sorted(time for time in times if time.known)
-        times = [ranked.pop() if time.known else time for time in times]
-        for slowest in doubted.values():
-            surely_slower = [time.low > slowest for time in times] + [False]
-            times.insert(surely_slower.index(False), _UNKNOWN_TIME)
-        # A state that is not connected may be slower than any that is known.
-        return [_UNKNOWN_TIME] * (len(partition.stays) - partition.n_connected) + times
-
-    def _free_energy(self, views: list[np.ndarray], a: int, zero: int, sound: bool) -> Interval:
-        with np.errstate(invalid="ignore"):
-            ratios = [view[:, zero] - view[:, a] for view in views]
-        count = int(np.isfinite(views[0][0]).sum()) - 1
-        return (
-            self._fitted().judge(ratios, sound or a == zero).among(count).times(self._analysis.kt)
-        )
-
-    def _passage(self, model: Model, a: int, b: int) -> Interval:
-        if a == b:
-            return Interval(0.0, 0.0, 0.0)
-        at_least = Interval(low=model.partition.stays[a].lifetime().low)
-        if max(a, b) >= model.partition.n_connected:
-            return at_least
-        time = model.judge_time(
-            [v.passage[:, a, b] for v in model.views], self._trusted[a] & self._trusted[b]
-        )
-        return time if time.known else at_least
-
-    @property
-    def timescales(self) -> np.ndarray:
-        """The relaxation times in ps, slowest first."""
-        return np.array([interval.value for interval in self.timescale_intervals])
-
-    @cached_property
-    def weights(self) -> list[np.ndarray]:
-        """Each frame's equilibrium weight within the connected states, an array per segment.
-
-        Frames that say nothing about equilibrium have none. With no model, all weigh the same.
-        """
-        if self._model is None:
-            return self._table.split(np.full(self._table.n_rows, 1 / max(self._table.n_rows, 1)))
-        return self._table.split(self._model.weights())
-
-    @property
-    def is_weighed(self) -> bool:
-        """Whether there is a model, in which every state's free energy is known."""
-        return bool(self.states) and all(state.free_energy.known for state in self.states)
-
-    @property
-    def n_twists(self) -> int:
-        """The number of twisted frames whose force-field energies helped to weigh the states."""
-        twists = self._model.fit.twists if self._model else None
-        return twists.count if twists else 0
-
-    def free_energies(self, labels: Sequence[np.ndarray]) -> dict[Any, Interval]:
-        """Return the free energies (kJ/mol) of your own states, above the most populated one.
-
-        ``labels`` has an array for each segment, with a label for each frame.
-        """
-        if [np.shape(array) for array in labels] != [(length,) for length in self._table.lengths]:
-            raise InputError(
-                "give one array of labels for each segment, with a label for each frame"
-            )
-        names, groups = np.unique(np.concatenate(list(labels)), return_inverse=True)
-        if len(names) > _MOST_GROUPS:
-            raise InputError(
-                f"there are {len(names)} labels; bin them into {_MOST_GROUPS} or fewer"
-            )
-        unknown = dict.fromkeys(names.tolist(), Interval())
-        if self._model is None:
-            return unknown
-        try:
+            # Sums in linear algebra depend on the number of threads, and results must not.
             with threadpool_limits(1):
-                views, sound = self._model.group_populations(groups)
-        except (TooFewData, *NUMERICAL_FAILURES):
-            return unknown
-        weights, nearest = self._model.balance.weights, self._model.partition.nearest
-        sound &= np.bincount(groups, weights * ~self._trusted[nearest]) <= 0.05 * np.bincount(
-            groups, weights
-        )
-        zero = int(views[0][0].argmax())
-        return {
-            name: self._free_energy(views, a, zero, sound[a] and sound[zero])
-            for a, name in enumerate(unknown)
-        }
+                yield failures
+        except TooFewData as error:
+            failures.append(str(error))
+        except NUMERICAL_FAILURES as error:
+            failures.append(f"the estimator failed with {one_line(error)}, which is a fault")
+            log.error("The estimator failed with %s", one_line(error), exc_info=True)
 
-    @cached_property
-    def binding(self) -> Binding | None:
-        """The ligand's binding, or None unless the features hold exactly one ligand's distances."""
-        if not has_one_ligand(list(self._table.history.names)):
-            return None
-        try:
-            with threadpool_limits(1):
-                return estimate_binding(self._fitted(), self._trusted)
-        except (TooFewData, *NUMERICAL_FAILURES):
-            return Binding()
-
-    def describe(self) -> list[str]:
-        """Say in plain sentences what is known, and what is not."""
-        return describe(self)
+    def _ask(self, query: Callable[[Model], Interval], low: float = -math.inf) -> Interval:
+        with self._guard() as failures:
+            return query(self._fitted())
+        return withheld(failures[0], low)
 
     def _fitted(self) -> Model:
         if self._model is None:
             raise TooFewData(f"there is no model yet: {self.problem}")
         return self._model
 
+    def _states(self, model: Model) -> Iterator[MetastableState]:
+        problem, partition = self._problem, self._problem.partition
+        cores, numbers = partition.cores, np.arange(len(partition.names))
+        counting, everywhere = problem.counting, np.ones(len(cores), bool)
+        members = [self._members(number) for number in range(len(numbers))]
+        masses = [model.weights[member].sum() for member in members]
+        zero = int(np.argmax(masses)) if self.question.states else 0
+        for number, name, member in zip(numbers, partition.names, members, strict=True):
+            core, others = cores == number, np.delete(numbers, number)
+            energy = Interval(0.0, 0.0, 0.0)
+            if number != zero:
+                energy = model.free_energy(member, members[zero]).times(problem.kt)
+            share = model.free_energy(member, everywhere).times(-1).exp()
+            if share.known:
+                share = share._replace(high=min(share.high, 1.0))
+            if any(map(math.isnan, (energy.value, share.value))) or not all(masses):
+                reason = share.reason or energy.reason or "some state has no weight; run on"
+                share = withheld(reason, 0, 1)
+            lifetime = withheld("no other state has been found", 0)
+            if len(others):
+                lifetime = model.passage_time(core, np.isin(cores, others))
+            seen = counting.stays(numbers[[number]], others)
+            example = self._representative(core, model.weights)
+            size = int(member.sum())
+            yield MetastableState(name, share, energy, lifetime, example, energy.known, size, seen)
+
+    def _members(self, number: int) -> np.ndarray:
+        """A declared state is its condition; any other takes in its side of the barriers."""
+        partition = self._problem.partition
+        return (partition.cores if self.question.conditions else partition.labels) == number
+
+    def _representative(self, core: np.ndarray, weights: np.ndarray) -> Frame | None:
+        """Return the frame nearest to the middle of a core; an unbiased one if there is any."""
+        rows = np.flatnonzero(core & self._problem.is_unbiased)
+        rows = rows if len(rows) else np.flatnonzero(core)
+        if not len(rows):
+            return None
+        points = self._problem.coordinates[rows]
+        middle = np.average(points, axis=0, weights=weights[rows] + 1e-300)
+        return self._table.frame(rows[np.linalg.norm(points - middle, axis=1).argmin()])
+
+    def with_biased(self) -> Estimates:
+        """Return the same estimates, whose arrays for each segment cover the biased ones too."""
+        twin = copy(self)
+        twin._shows_biased = True
+        return twin
+
+    @property
+    def _shown(self) -> list[int]:
+        starts = self._table.history.starts
+        return [s for s, start in enumerate(starts) if self._shows_biased or not start.bias]
+
+    def _split(self, values: np.ndarray) -> list[np.ndarray]:
+        pieces = self._table.split(values)
+        return [pieces[segment] for segment in self._shown]
+
+    def _stand_ins(self) -> UnbiasedFrames | None:
+        """Return the unbiased frames' shares of the weights, where they must stand for all."""
+        if self._shows_biased or self._problem.umbrella is None:
+            return None
+        return UnbiasedFrames(self._problem, self._fitted().weights)
+
+    @property
+    def weights(self) -> list[np.ndarray]:
+        """The best guess at each frame's equilibrium weight, an array for each segment.
+
+        Frames that say nothing about equilibrium have none. With no model, all weigh the same.
+        """
+        weights = np.zeros(self._table.n_rows)
+        with self._guard():
+            weights = (self._stand_ins() or self._fitted()).weights
+        pieces = self._split(weights)
+        pieces = pieces if any(map(np.any, pieces)) else self._split(np.ones_like(weights))
+        total = sum(piece.sum() for piece in pieces)
+        return [piece / total for piece in pieces]
+
+    @property
+    def doubt_on_weights(self) -> str | None:
+        """Why ``weights`` are still a guess, or None if they are not."""
+        if self.problem:
+            return self.problem
+        for state in self.states:
+            if not state.free_energy.known:
+                return f"{state.name} is not weighed: {state.free_energy.reason}"
+        if len(self.states) == 1:
+            slowest = self._problem.coordinates[:, 0]
+            upper = slowest > np.median(slowest)
+            if reason := self._ask(lambda model: model.free_energy(upper, ~upper)).reason:
+                return f"the slowest coordinate is not weighed: {reason}"
+        stand_ins = self._stand_ins()
+        return stand_ins.doubt if stand_ins else None
+
+    @property
+    def is_weighed(self) -> bool:
+        """Whether there is a model, in which every state's free energy is known."""
+        return bool(self.states) and all(state.free_energy.known for state in self.states)
+
+    def _evaluate(self, function: OfFrames) -> np.ndarray:
+        pieces = []
+        for trajectory in self._table.history.trajectories or ():
+            pieces.append(np.asarray(function(trajectory)))
+            if pieces[-1].shape != (len(trajectory),):
+                raise InputError(
+                    f"the function gave an array of shape {pieces[-1].shape} for "
+                    f"{len(trajectory)} frames; give one value for each frame"
+                )
+        return np.concatenate(pieces)
+
+    def free_energies(
+        self, labels: Sequence[np.ndarray] | OfFrames | None = None
+    ) -> dict[Any, Interval]:
+        """Return the free energies (kJ/mol) of your own states, above the most populated one.
+
+        ``labels`` is a function from an mdtraj.Trajectory to a label for each frame, or an array
+        of labels for each segment. Without it, the states are ``states``, by name.
+        """
+        if labels is None:
+            return {state.name: state.free_energy for state in self.states}
+        rows = np.arange(self._table.n_rows)
+        if callable(labels):
+            values = self._evaluate(labels)
+        elif [np.shape(a) for a in labels] == [(n,) for n in self._table.lengths[self._shown]]:
+            values, rows = np.concatenate(list(labels)), np.concatenate(self._split(rows))
+        else:
+            raise InputError(
+                "give one array of labels for each segment, with a label for each frame"
+            )
+        names, own = np.unique(values, return_inverse=True)
+        if len(names) > _MOST_GROUPS:
+            raise InputError(
+                f"there are {len(names)} labels; bin them into {_MOST_GROUPS} or fewer"
+            )
+        groups = np.full(self._table.n_rows, -1)
+        groups[rows] = own
+        with self._guard() as failures:
+            model, stand_ins = self._fitted(), None if callable(labels) else self._stand_ins()
+            zero = np.bincount(own, (stand_ins or model).weights[rows]).argmax()
+            energies = [Interval(0.0, 0.0, 0.0)] * len(names)
+            for number in np.delete(np.arange(len(names)), zero):
+                pair = groups == number, groups == zero
+                found = (
+                    stand_ins.free_energy(model, *pair) if stand_ins else model.free_energy(*pair)
+                )
+                energies[number] = found.times(self._problem.kt)
+            return dict(zip(names.tolist(), energies, strict=True))
+        return dict.fromkeys(names.tolist(), withheld(failures[0]))
+
+    def passage_time(self, source: str | int | OfFrames, target: str | int | OfFrames) -> Interval:
+        """Return the mean first-passage time in ps from ``source`` to ``target``.
+
+        Each is a state's name or number, or a function from an mdtraj.Trajectory to booleans.
+        """
+        if self.problem and not (callable(source) and callable(target)):
+            return withheld(self.problem, 0)
+        start, end = self._frames_of(source), self._frames_of(target)
+        if start.any() and not (start & ~end).any():
+            return Interval(0.0, 0.0, 0.0)
+        if (start & end).any():
+            raise InputError("some frames are in both the source and the target; keep them apart")
+        return self._ask(lambda model: model.passage_time(start, end), 0)
+
+    def _frames_of(self, place: str | int | OfFrames) -> np.ndarray:
+        if callable(place):
+            if (frames := self._evaluate(place)).dtype != bool:
+                raise InputError(f"the function gave {frames.dtype} values; give True or False")
+            return frames
+        names = [state.name for state in self.states]
+        number = names.index(place) if isinstance(place, str) and place in names else place
+        if number not in range(len(names)):
+            raise InputError(f"there is no state {place!r}; {suggest(str(place), names)}")
+        return self._problem.partition.cores == number
+
+    @cached_property
+    def passage_times(self) -> list[list[Interval]]:
+        """``passage_times[a][b]`` is the mean first-passage time in ps between two ``states``."""
+        numbers = range(len(self.states))
+        return [[self.passage_time(a, b) for b in numbers] for a in numbers]
+
+    @cached_property
+    def timescale_intervals(self) -> list[Interval]:
+        """The relaxation times in ps, slowest first."""
+        count, found = self._problem.analysis.settings.timescale_count, []
+        with self._guard() as failures:
+            found = self._fitted().timescales()
+        reasons = [*failures, *(time.reason for time in found[-1:]), "no further state is known"]
+        return [*found, *[withheld(next(filter(None, reasons)), 0)] * count][:count]
+
+    @property
+    def timescales(self) -> np.ndarray:
+        """The values of ``timescale_intervals``."""
+        return np.array([interval.value for interval in self.timescale_intervals])
+
+    @cached_property
+    def binding(self) -> Binding | None:
+        """The ligand's binding, or None unless that is the question."""
+        if not self.question.ligand:
+            return None
+        with self._guard() as failures:
+            return estimate_binding(self._problem, self._fitted())
+        return Binding.unknown(failures[0])
+
+    def describe(self) -> list[str]:
+        """Say in plain sentences what is known, and what is not."""
+        return describe(self)
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether the numbers have passed the tests of support, as the default estimator's do."""
+        return self._model is None or isinstance(self._model, TestedModel)
+
+    @property
+    def _modelled(self) -> EstimationProblem:
+        self._fitted()
+        return self._problem
+
     @property
     def features(self) -> list[str]:
         """The features of the model. This and all that follow raise TooFewData if there is none."""
-        return [self._table.history.names[c] for c in self._fitted().analysis.space.columns]
+        return [self._table.history.names[column] for column in self._modelled.analysis.selected]
 
     @property
     def lag(self) -> float:
-        """The time (ps) from which the slow coordinates are nearly Markovian."""
-        return self._fitted().balance.anchors.memory * self._table.history.frame_interval
+        """The lag (ps) of TICA and of the Markov model."""
+        return self._modelled.lag * self._table.history.frame_interval
 
     @property
     def coordinates(self) -> list[np.ndarray]:
         """The slow coordinates, (frames, dim) for each segment."""
-        return self._table.split(self._fitted().analysis.space.coordinates)
+        return self._split(self._modelled.coordinates)
 
     @property
     def assignments(self) -> list[np.ndarray]:
-        """Each frame's position in ``states``, an array per segment."""
-        return self._table.split(self._fitted().partition.labels)
+        """Each frame's nearest state, as a position in ``states``; an array for each segment."""
+        return self._split(self._modelled.partition.labels)
 
     def implied_timescales(self) -> validation.Curves:
-        """Return the implied timescales of the connected states' processes against the lag."""
-        return validation.implied_timescales(self._fitted())
+        """Return the implied timescales of the Markov model against the lag."""
+        return validation.implied_timescales(self._modelled)
 
     def chapman_kolmogorov(self) -> validation.ChapmanKolmogorov:
-        """Return the Chapman-Kolmogorov test on the connected states."""
-        return validation.chapman_kolmogorov(self._fitted())
+        """Return the Chapman-Kolmogorov test of the Markov model, on ``states``."""
+        return validation.chapman_kolmogorov(self._modelled)
 
     def markov_model(self) -> tuple[Any, list[np.ndarray]]:
         """Return a deeptime MarkovStateModel, with times in frames, and each frame's state or −1.
 
-        Its timescales lack the correction for recrossing, and the test of support.
+        It is fitted to the unbiased segments alone, and has passed no test of support.
         """
-        markov, labels = validation.markov_model(self._fitted())
-        return markov, self._table.split(labels)
+        markov, active = fit_msm(self._modelled, self._problem.lag)
+        return markov, self._split(active[self._problem.microstates])
 
     @property
     def largest_error(self) -> float | None:
-        """The reach (kJ/mol) of the widest interval of a state's free energy, if all are known."""
-        reaches = [state.free_energy.high - state.free_energy.value for state in self.states]
-        return None if not reaches or any(map(math.isnan, reaches)) else max(reaches)
+        """The reach (kJ/mol) of the widest interval of the question's free energies, if known."""
+        binding = self.binding
+        energies = [binding.free_energy] if binding else [s.free_energy for s in self.states]
+        return _largest([energy.high - energy.value for energy in energies])
+
+    @property
+    def largest_factor(self) -> float | None:
+        """The factor by which the least certain lifetime may be off, if all are known."""
+        return _largest([state.lifetime.high / state.lifetime.value for state in self.states])
+
+
+def _largest(reaches: list[float]) -> float | None:
+    return None if not reaches or any(map(math.isnan, reaches)) else max(reaches)
 
 
 def estimate(
-    history: History, features: Sequence[str], model: ModelSettings, rng: np.random.Generator
+    history: History,
+    features: Sequence[str],
+    model: ModelSettings,
+    rng: np.random.Generator,
+    question: Question | None = None,
+    estimator: Estimator = TestedModel,
 ) -> Estimates:
     """Estimate from any history, however small. ``features`` are those that were selected."""
-    # Sums in linear algebra depend on the number of threads, and results must not.
-    with threadpool_limits(1):
-        return Estimates(Analysis(FrameTable(history), features or history.names, model, rng))
+    table = FrameTable(history)
+    analysis = Analysis(table.unbiased(), features or history.names, model, rng)
+    question = question or Question.of(history.names, ligand=history.ligand)
+    return Estimates(EstimationProblem(table, analysis, question), estimator)

@@ -61,6 +61,11 @@ class FrameTable:
     def numbers(self) -> dict[SegmentId, int]:
         return {segment: number for number, segment in enumerate(self.history.segments)}
 
+    def unbiased(self) -> "FrameTable":
+        """Return the table of the unbiased segments, which numbers its rows anew."""
+        history = self.history.unbiased()
+        return self if history is self.history else FrameTable(history)
+
     def frame(self, row: int) -> Frame:
         segment = self.history.segments[int(self.segment_of[row])]
         return Frame(segment, int(self.age[row]))

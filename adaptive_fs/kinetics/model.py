@@ -1,166 +1,231 @@
-"""The fitted model: replicates of every quantity, under each view of the data."""
+"""The default estimator: MBAR and two-way shots, or else counted passages, each with its tests."""
 
-from functools import cached_property, partial
-from typing import NamedTuple
+import math
+from functools import cached_property
 
 import numpy as np
 
-from adaptive_fs.kinetics.analysis import Analysis
-from adaptive_fs.kinetics.anchors import drawn_segments, rough_share
-from adaptive_fs.kinetics.balance import Balance
-from adaptive_fs.kinetics.fitting import Fit
-from adaptive_fs.kinetics.replicates import averages
-from adaptive_fs.kinetics.spectrum import (
-    count_states,
-    measure,
-    passage_times,
-    slow_functions,
-    state_shares,
+from adaptive_fs.kinetics import network
+from adaptive_fs.kinetics.counting import Counting
+from adaptive_fs.kinetics.hidden import hidden_motion
+from adaptive_fs.kinetics.paths import between_paths
+from adaptive_fs.kinetics.problem import EstimationProblem
+from adaptive_fs.kinetics.shooting import Shots
+from adaptive_fs.kinetics.support import (
+    CHANCE,
+    LEAST_EVENTS,
+    Interval,
+    judge,
+    reach,
+    standard_error,
+    withheld,
 )
-from adaptive_fs.kinetics.states import Partition, find_states
-from adaptive_fs.kinetics.support import Interval, judge
+from adaptive_fs.kinetics.umbrella import Umbrella
 
-_MOST_STATES = 10
-_REFINED_SHARE = 0.25
-# A process must outlast this many of the shortest lags to make a state, or to be timed at all.
-_STATE_STEPS, _RESOLVED_STEPS = 8.0, 3.0
-# A process within this many horizons decays enough in one to be watched directly.
-_BRISK = 5.0
-# Walkers that had no time to cool cross even low barriers up to this much (ln) too fast.
-_ROUGH_DOUBT = 0.9
+# A state bears on a set of frames if either holds this share of the other's weight.
+_BEARING = 0.05
+# Halves that differ by less (kT) are within the error of any answer, however surely they differ.
+_NEGLIGIBLE = 0.5
+_MEND_UNBIASED = "run on, with biased walkers or longer segments"
 
 
-class View(NamedTuple):
-    """Logarithms, with replicates along the first axis. Times are in ps."""
+class TestedModel:
+    """See ``kinetics.problem.Model``. A number is withheld unless it passes every test."""
 
-    populations: np.ndarray
-    timescales: np.ndarray
-    passage: np.ndarray
-    lifetimes: np.ndarray
+    def __init__(self, problem: EstimationProblem) -> None:
+        self._problem, self._partition = problem, (partition := problem.partition)
+        self._size = len(partition.names)
+        self._counting, self._umbrella = problem.counting, problem.umbrella
+        self._source: Umbrella | Counting = self._umbrella or self._counting
+        self._mend = "run on" if self._umbrella else _MEND_UNBIASED
+        self._paths = paths = self._source.paths
+        self._events = paths.passages(partition.cores[paths.rows]).counts(self._size)
+        if not self._umbrella:
+            self._events = self._counting.events
+        self.weights = np.zeros(problem.table.n_rows)
+        self.weights[paths.rows] = self._source.weights
+        if not self._umbrella and not self._counting.is_connected:
+            self.weights[paths.rows] = problem.every_passage(partition).weights
+        self._masses = np.bincount(partition.labels, self.weights, self._size)
 
-
-class Model:
-    """Raises TooFewData if no part of the data is connected. ``effort`` is as for ``Fit``."""
-
-    def __init__(self, analysis: Analysis, effort: float) -> None:
-        self.analysis, self.fit = analysis, Fit(analysis, effort)
-        self.balance, self._resampling = self.fit.balance, self.fit.resampling
-        anchors, settings = analysis.anchors, analysis.settings
-        self.refined = bool(drawn_segments(analysis.table).mean() > _REFINED_SHARE)
-        self._doubt = _ROUGH_DOUBT * rough_share(analysis.table, self.balance.anchors)
-        self.step = anchors.step * analysis.table.history.frame_interval
-        count = max(settings.n_states or _MOST_STATES, settings.timescale_count)
-        functions, rough = slow_functions(self.balance, count)
-        self.partition = self._find_states(functions, rough)
-        n_resolved = min(settings.timescale_count, int((rough >= _RESOLVED_STEPS).sum()))
-        size = max(n_resolved, self.partition.n_connected - 1, 1)
-        self.functions = functions[:, :size].copy()
-        longest = anchors.horizon // anchors.step
-        self._ends = np.minimum((rough[:size] / 2).clip(2), longest).astype(int)
-        self._is_brisk = rough[:size] < _BRISK * longest
-
-    def _find_states(self, functions: np.ndarray, rough: np.ndarray) -> Partition:
-        """Cut the spectrum at a gap, unless that would hide a state that was hardly ever left."""
-        find = partial(find_states, self.analysis, self.balance, functions, rough)
-        if given := self.analysis.settings.n_states:
-            return find(min(given, len(rough) + 1))
-        at_gap = count_states(rough[:_MOST_STATES], _STATE_STEPS)
-        n_slow = int((rough[: _MOST_STATES - 1] >= _STATE_STEPS).sum())
-        if n_slow >= at_gap:
-            fine = find(n_slow + 1)
-            slow = fine.n_connected - 1
-            populations = np.bincount(fine.nearest, self.balance.weights)[None]
-            times = rough[None, :slow] * self.step
-            lifetimes = (
-                passage_times(populations, fine.vectors[:, :slow], times)[1][0] if slow else []
+    def free_energy(self, part: np.ndarray, other: np.ndarray) -> Interval:
+        amounts = np.column_stack([part, other]).astype(float)[self._paths.rows]
+        weighted = amounts * self._source.weights[:, None]
+        if not weighted.any(axis=0).all():
+            return withheld(f"no walker has been there that had forgotten its start; {self._mend}")
+        if doubt := self._travel_doubt(self._states_under(weighted)) or self._mixing_doubt(amounts):
+            return withheld(doubt)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            whole, early, late = (
+                np.diff(np.log(self._source.totals(amounts, half)), axis=1)[:, 0]
+                for half in (None, 0, 1)
             )
-            if any(
-                s.are_overdue(t, self.refined) for s, t in zip(fine.stays, lifetimes, strict=False)
-            ):
-                return fine
-        return find(at_gap)
+            gap = late - early
+        n_units = self._paths.n_units
+        noise = reach(standard_error(gap, n_units), n_units, CHANCE)
+        if not (math.isfinite(noise) and abs(gap[0]) <= max(noise, _NEGLIGIBLE)):
+            return withheld(
+                "the first and second halves of the walkers' paths disagree, so they have not "
+                "reached equilibrium; run on"
+            )
+        return judge(whole[0], reach(standard_error(whole, n_units), n_units))
 
-    def shortest(self, process: int) -> float:
-        """Return the least timescale (ps) that can be believed, for a process of this rank."""
-        analysis = self.analysis
-        frames = max(_RESOLVED_STEPS * analysis.anchors.step, analysis.anchors.memory)
-        if process >= self.partition.n_connected - 1:
-            # Its rank would be wrong if something slower were left out of the model.
-            frames = max(frames, analysis.slowest_omitted)
-        return frames * analysis.table.history.frame_interval
+    def _states_under(self, weighted: np.ndarray) -> np.ndarray:
+        """Return the states whose weights bear on those of the (steps, k) ``weighted`` sets."""
+        labels = self._partition.labels[self._paths.rows]
+        held = np.array([np.bincount(labels, column, self._size) for column in weighted.T])
+        least = _BEARING * np.minimum(held.sum(axis=1, keepdims=True), self._masses)
+        return np.flatnonzero(((held >= least) & (held > 0)).any(axis=0))
 
     @cached_property
-    def views(self) -> list[View]:
-        later, longer, *untied = self.fit.others(self.balance)
-        # Reading the decay sooner shows whether it has settled.
-        sooner = self._view(self.balance, np.maximum(self._ends // 2, np.minimum(self._ends, 2)))
-        return [
-            self._view(self.balance, self._ends),
-            self._view(later, self._ends),
-            sooner._replace(populations=self._populations(longer, self.partition.nearest)),
-            *(self._view(fit, self._ends) for fit in untied),
-        ]
+    def _bias_doubt(self) -> str | None:
+        return hidden_motion(self._problem)
 
-    def judge(self, views: list[np.ndarray], trusted: bool = True) -> Interval:
-        return judge(views, trusted, self._doubt, self._resampling.caution)
+    def _travel_doubt(self, states: np.ndarray) -> str | None:
+        """Require passages both ways between each of ``states`` and the heaviest of them."""
+        names, home = self._partition.names, states[[self._masses[states].argmax()]]
+        for state in np.setdiff1d(states, home)[:, None]:
+            there = network.crossings(self._events, home, state)
+            back = network.crossings(self._events, state, home)
+            if min(there, back) < LEAST_EVENTS:
+                return (
+                    f"walkers went from {names[home[0]]} to {names[state[0]]} {there} times and "
+                    f"back {back} times, and {LEAST_EVENTS} each way are needed; "
+                    f"{self._mend}"
+                )
+        if self._umbrella:
+            return self._bias_doubt
+        return self._counting.doubt(states) if len(states) > 1 else None
 
-    def judge_time(
-        self, views: list[np.ndarray], trusted: bool = True, doubt: float = 0.0
-    ) -> Interval:
-        """Judge the logarithm of a time or a rate, and undo the logarithm."""
-        doubt += self._doubt + self.fit.barrier_doubt
-        return judge(views, trusted and self.fit.is_timed, doubt, self._resampling.caution).exp()
+    def _mixing_doubt(self, amounts: np.ndarray) -> str | None:
+        labels, weights = self._partition.labels[self._paths.rows], self._source.weights
+        for amount in amounts.T:
+            visits = np.bincount(self._paths.units, weights * amount)
+            if visits.sum() ** 2 < LEAST_EVENTS * (visits**2).sum():
+                return "its weight rests on the paths of a few walkers; run more epochs"
+            if doubt := between_paths(amount, weights, labels, self._paths.units):
+                return doubt
+        return None
 
-    def trusted(self) -> np.ndarray:
-        """Return whether the observed stays allow each connected state's lifetime."""
-        lifetimes, stays = np.exp(self.views[0].lifetimes[0]), self.partition.stays
-        contradicted = [
-            seen.contradict(time, self.refined) or seen.are_untold(launches)
-            for seen, time, launches in zip(stays, lifetimes, self.partition.launches, strict=False)
-        ]
-        return ~np.array(contradicted) | (len(lifetimes) == 1)
-
-    def _view(self, balance: Balance, ends: np.ndarray) -> View:
-        partition, slow = self.partition, self.partition.n_connected - 1
-        populations, steps = measure(
-            balance, self._resampling, self.functions, partition.nearest, ends, self._is_brisk
-        )
-        times = steps * self.step
-        with np.errstate(all="ignore"):
-            passage, lifetimes = passage_times(
-                populations, partition.vectors[:, :slow], times[:, :slow]
+    def passage_time(self, source: np.ndarray, target: np.ndarray) -> Interval:
+        partition = self._partition
+        if not (source.any() and target.any()):
+            unseen = "target" if source.any() else "source"
+            low = self._lower_bound(self._states_like(source))
+            return withheld(f"no walker has reached the {unseen}; run more epochs", low)
+        sources, targets = self._states_like(source), self._states_like(target)
+        if not (len(sources) and len(targets)) or np.intersect1d(sources, targets).size:
+            cores = np.where(target, 1, np.where(source, 0, -1))
+            counting = Counting(self._counting.paths, cores, 2)
+            return self._counted(counting, np.array([0]), np.array([1]), 0.0)
+        # The sets stand in for the cores of the states that they are like.
+        cores = np.where(np.isin(partition.cores, [*sources, *targets]), -1, partition.cores)
+        for chosen, states in ((source, sources), (target, targets)):
+            labels = partition.labels[chosen]
+            cores[chosen] = np.where(np.isin(labels, states), labels, states[0])
+        is_own = np.array_equal(cores, partition.cores)
+        counting = self._counting if is_own else Counting(self._counting.paths, cores, self._size)
+        counted = self._counted(counting, sources, targets, self._lower_bound(sources) * is_own)
+        if self._umbrella is None:
+            return counted
+        shot = self._shot(cores, sources, targets)
+        if shot.known and shot.low > counting.stays(sources, targets).lifetime(CHANCE).high:
+            return withheld(
+                "unbiased walkers got there more often than the shots allow, perhaps by a route "
+                "that the biased coordinates miss; declare [states] on features that show it",
+                0,
             )
-            return View(*map(np.log, (populations, times, passage, lifetimes)))
+        if shot.known or not counted.known:
+            return shot if shot.known else withheld(str(shot.reason), counted.low)
+        return counted
 
-    def _populations(self, balance: Balance, groups: np.ndarray) -> np.ndarray:
-        first, second, _ = balance.anchors.pairs()
-        shares = state_shares(groups[first], groups[second], int(groups.max()) + 1)
-        with np.errstate(divide="ignore"):
-            return np.log(averages(balance, self._resampling, shares)[0])
-
-    def group_populations(self, groups: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
-        """Return views of ln(population) of any groups of rows, and which groups are connected."""
-        balance = self.fit.with_groups(groups)
-        size = int(groups.max()) + 1
-        connected = np.bincount(groups[balance.anchors.rows], minlength=size) > 0
-        stranded = self.partition.labels >= self.partition.n_connected
-        # Weight that an unconnected state may hold could swamp a group that reaches into it.
-        connected &= np.bincount(groups, stranded, size) <= 0.05 * np.minimum(
-            np.bincount(groups), stranded.sum()
+    def _states_like(self, chosen: np.ndarray) -> np.ndarray:
+        """Return the states in whose cores walkers are often among the ``chosen`` frames."""
+        cores = self._partition.cores
+        inside = cores >= 0
+        # A state that has no weight yet is judged by its frames.
+        weights = np.where(self._masses[cores[inside]] > 0, self.weights[inside], 1)
+        held, masses = (
+            np.bincount(cores[inside], weights * amount, self._size)
+            for amount in (chosen[inside], 1)
         )
-        fits = [balance, *self.fit.others(balance)]
-        return [self._populations(fit, groups) for fit in fits], connected
+        return np.flatnonzero(held > _BEARING * masses)
 
-    def weights(self) -> np.ndarray:
-        """Spread each cluster's population over its frames, by pairs at every lag."""
-        anchors, density = self.balance.anchors, self.balance.density
-        weights, own = np.zeros(len(density)), density[anchors.rows]
-        for lag in range(1, anchors.horizon + 1):
-            share = anchors.counts / (own + density[anchors.rows + lag])
-            weights[anchors.rows] += share
-            weights[anchors.rows + lag] += share
-        clusters = self.analysis.space.clusters
-        scale = np.bincount(clusters, self.balance.weights) / np.bincount(clusters, weights).clip(
-            1e-300
-        )
-        return weights * scale[clusters]
+    def _lower_bound(self, sources: np.ndarray) -> float:
+        if not len(sources):
+            return 0.0
+        return self._counting.departures(sources, self._partition.labels).lifetime().low
+
+    def _mean_time(self, rates: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Return replicates of the passage time's logarithm, from equilibrium in the sources."""
+        odds = self._masses[sources] + 1e-300 if len(sources) > 1 else np.ones(1)
+        return np.log(network.passage_times(rates, sources, targets) @ (odds / odds.sum()))
+
+    def _counted(
+        self, counting: Counting, sources: np.ndarray, targets: np.ndarray, low: float
+    ) -> Interval:
+        if (count := network.crossings(counting.events, sources, targets)) < LEAST_EVENTS:
+            reason = (
+                f"settled walkers made this passage {count} times, and {LEAST_EVENTS} are needed"
+            )
+            return withheld(f"{reason}; {_MEND_UNBIASED}", low)
+        others = np.setdiff1d(np.arange(len(counting.events)), targets)
+        unweighed = self._travel_doubt(sources) if len(sources) > 1 else None
+        if doubt := counting.doubt(others) or unweighed:
+            return withheld(doubt, 0)
+        return _time(self._mean_time(counting.rates, sources, targets), counting.paths.n_units, low)
+
+    @cached_property
+    def _shots(self) -> Shots:
+        problem, cores = self._problem, self._partition.cores
+        assert self._umbrella
+        rng = problem.rng("shots")
+        return Shots(problem.table, problem.values, self._umbrella, cores, problem.kt, rng)
+
+    @cached_property
+    def _populations(self) -> np.ndarray:
+        labels = self._partition.labels[self._paths.rows]
+        totals = self._source.totals(labels[:, None] == np.arange(self._size))
+        return (totals / totals.sum(axis=1, keepdims=True)).clip(1e-300)
+
+    def _shot(self, cores: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Interval:
+        found = self._shots.between(cores, self._size)
+        if doubt := self._shots.doubt(found, sources, targets):
+            return withheld(doubt, 0)
+        # The flux and the population are weighed against each other, across the barrier.
+        ends = [np.isin(self._partition.labels, states) for states in (sources, targets)]
+        if not (energy := self.free_energy(*ends)).known:
+            return withheld(str(energy.reason), 0)
+        rates = (found.flux + found.undecided / 2) / self._populations[:, :, None]
+        logs = self._mean_time(rates, sources, targets)
+        slowest = self._mean_time(found.flux[:1] / self._populations[0, :, None], sources, targets)
+        n_units = min(self._paths.n_units, len(found.ends))
+        return _time(logs, n_units, 0, undecided=abs(float(slowest[0] - logs[0])))
+
+    def timescales(self) -> list[Interval]:
+        """Give those of the network of states, once every state's lifetime is known."""
+        cores, numbers = self._partition.cores, np.arange(self._size)
+        if self._size == 1:
+            return []
+        for state in numbers:
+            lifetime = self.passage_time(cores == state, (cores >= 0) & (cores != state))
+            if not lifetime.known:
+                name = self._partition.names[state]
+                return [withheld(f"the lifetime of {name} is not known: {lifetime.reason}", 0)]
+        if doubt := self._travel_doubt(numbers):
+            return [withheld(doubt, 0)]
+        rates, events, n_units = self._counting.rates, self._counting.events, self._paths.n_units
+        if self._umbrella:
+            found = self._shots.between(cores, self._size)
+            shot = (found.flux + found.undecided / 2) / self._populations[:, :, None]
+            is_shot = found.events >= np.minimum(events, LEAST_EVENTS)
+            rates, events = np.where(is_shot, shot, rates), np.where(is_shot, found.events, events)
+        pairs = [pair for a in numbers[1:, None] for pair in ((a, numbers[:1]), (numbers[:1], a))]
+        if min(network.crossings(events, *pair) for pair in pairs) < LEAST_EVENTS:
+            return [withheld("some barrier has too few transition paths; run more epochs", 0)]
+        return [_time(logs, n_units, 0) for logs in np.log(network.relaxation_times(rates)).T]
+
+
+def _time(logs: np.ndarray, n_units: int, low: float, undecided: float = 0.0) -> Interval:
+    found = judge(logs[0], reach(standard_error(logs, n_units), n_units) + undecided)
+    return found.exp() if found.known else withheld(str(found.reason), low)

@@ -18,7 +18,6 @@ N_BINS = 32
 # A barrier must stand this far (kT) above both sides, after taking off this many standard errors.
 _LEAST_BARRIER, _STANDARD_ERRORS = 0.5, 2.5
 _PRIOR_STEPS = 10
-_ANHARMONIC_SCORE = 5.0
 
 
 @dataclass(frozen=True)
@@ -52,15 +51,6 @@ class Profiles:
         """How high a barrier surely is (kT) at each bin that tops one; 0 elsewhere."""
         error = np.where(self.count > 0, 4 / (self.variance * self.count.clip(1)), 0)
         return _find_barriers(self.free_energy, np.cumsum(error, axis=1) - error / 2)
-
-    @cached_property
-    def anharmonic(self) -> np.ndarray:
-        """Whether each variable's drift departs from a straight line, by a χ² test."""
-        weight = self.count / self.variance
-        residual = self.drift - fit_lines(self.position, self.drift, weight)[0]
-        freedom = ((self.count > 0).sum(axis=1) - 2).clip(1)
-        excess = (weight * residual**2).sum(axis=1) - freedom
-        return excess > _ANHARMONIC_SCORE * np.sqrt(2 * freedom)
 
     def place(self, variable: int, values: np.ndarray) -> np.ndarray:
         """Convert a variable's values to bins, with the middle of bin ``i`` at ``i``."""

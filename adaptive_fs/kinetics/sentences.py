@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from adaptive_fs.kinetics.estimates import Estimates, MetastableState
 
 _UNKNOWN = "not yet known"
-_MOST_STATES_SHOWN = 10
+_MOST_STATES_SHOWN, _MOST_REASONS = 10, 4
 
 
 def _figure(value: float) -> str:
@@ -37,21 +37,40 @@ def energy_in_words(energy: Interval) -> str:
 
 
 def _rate_in_words(rate: Interval, unit: str) -> str:
-    return (
-        f"{rate.value:.2g} {unit} ({rate.low:.2g} to {rate.high:.2g})" if rate.known else _UNKNOWN
-    )
+    if rate.known:
+        return f"{rate.value:.2g} {unit} ({rate.low:.2g} to {rate.high:.2g})"
+    return f"{_UNKNOWN}, but below {rate.high:.2g} {unit}" if math.isfinite(rate.high) else _UNKNOWN
 
 
-def _state_in_words(number: int, state: MetastableState, alone: bool) -> str:
-    if not state.connected:
-        facts = ["not yet connected both ways"]
-    else:
-        facts = [f"free energy {energy_in_words(state.free_energy)}" if number else "the lowest"]
+def _state_in_words(state: MetastableState, alone: bool) -> str:
+    title = state.name.capitalize() if state.name.startswith("state ") else state.name
+    if state.representative is None:
+        return f"  {title}: not yet reached."
+    energy = state.free_energy
+    facts = [
+        "the lowest" if energy.low == energy.high else f"free energy {energy_in_words(energy)}"
+    ]
     if state.population.known and not alone:
         facts.append(f"population {_figure(100 * state.population.value)}%")
     if not alone:
         facts.append(f"lifetime {time_in_words(state.lifetime)}")
-    return f"  State {number}: {', '.join(facts)}; like {state.representative}."
+    return f"  {title}: {', '.join(facts)}; like {state.representative}."
+
+
+def _reasons(estimates: Estimates) -> list[str]:
+    """Say once each why numbers are withheld, naming the first that it concerns."""
+    quantities: dict[str, Interval] = {}
+    if binding := estimates.binding:
+        names = "binding free energy", "on rate", "off rate"
+        quantities |= dict(zip(names, binding[:3], strict=True))
+    for state in estimates.states if len(estimates.states) > 1 else ():
+        quantities[f"free energy of {state.name}"] = state.free_energy
+        quantities[f"lifetime of {state.name}"] = state.lifetime
+    first: dict[str, str] = {}
+    for name, interval in quantities.items():
+        if interval.reason:
+            first.setdefault(interval.reason, name)
+    return [f"The {name} is withheld: {why}." for why, name in first.items()][:_MOST_REASONS]
 
 
 def describe(estimates: Estimates) -> list[str]:
@@ -59,27 +78,25 @@ def describe(estimates: Estimates) -> list[str]:
     if not states:
         return [f"States and timescales are {_UNKNOWN}: {estimates.problem}."]
     plural = "s" * (len(states) > 1)
-    if len(states) == 1 or any(state.lifetime.known for state in states):
+    if estimates.question.states:
+        lines = [f"The question is {estimates.question}. Intervals are 95%."]
+    elif len(states) == 1 or any(state.lifetime.known for state in states):
         lines = [f"Found {len(states)} metastable state{plural}. Intervals are 95%."]
     else:
         lines = [f"Found {len(states)} candidate states, none of them yet shown to last."]
-    shown = enumerate(states[:_MOST_STATES_SHOWN])
-    lines += [_state_in_words(number, state, len(states) == 1) for number, state in shown]
-    if len(states) > _MOST_STATES_SHOWN:
-        lines.append(f"  And {len(states) - _MOST_STATES_SHOWN} more.")
-    slowest, *others = estimates.timescale_intervals
-    lines.append(f"Slowest timescale of what was found: {time_in_words(slowest)}.")
-    if known := [time_in_words(time) for time in others if time.known]:
-        lines.append(f"Faster timescales: {', '.join(known)}.")
-    if estimates.n_twists:
-        lines.append(
-            f"The force field's energies of {estimates.n_twists:,} twisted frames helped to weigh "
-            "the states."
-        )
     if binding := estimates.binding:
         lines.append(
             f"Binding: standard free energy {energy_in_words(binding.free_energy)}, "
             f"on rate {_rate_in_words(binding.on_rate, '/(M s)')}, "
             f"off rate {_rate_in_words(binding.off_rate, '/s')}."
         )
-    return lines
+    lines += [_state_in_words(state, len(states) == 1) for state in states[:_MOST_STATES_SHOWN]]
+    if len(states) > _MOST_STATES_SHOWN:
+        lines.append(f"  And {len(states) - _MOST_STATES_SHOWN} more.")
+    slowest, *others = estimates.timescale_intervals
+    lines.append(f"Slowest timescale of what was found: {time_in_words(slowest)}.")
+    if known := [time_in_words(time) for time in others if time.known]:
+        lines.append(f"Faster timescales: {', '.join(known)}.")
+    if not estimates.is_tested:
+        lines.append("This estimator's numbers have passed none of the tests of support.")
+    return lines + _reasons(estimates)

@@ -16,11 +16,14 @@ class ModelSettings(Options):
     n_timescales: int | None = Field(
         None, ge=1, le=50, description="Number of timescales that are scored and reported."
     )
-    n_states: int | None = Field(None, ge=1, le=50, description="Number of metastable states.")
-    twists: bool | None = Field(
+    n_states: int | None = Field(
         None,
-        description="False keeps force-field energies out of the estimates. By default they help "
-        "to weigh the torsional states of a small molecule without explicit solvent.",
+        ge=1,
+        le=50,
+        description="Lump the clusters into this many states by PCCA+, instead of finding basins.",
+    )
+    twists: bool | None = Field(
+        None, exclude=True, description="Has no effect; campaigns of format 1 may hold it."
     )
 
     def lag_frames(self, frame_interval: float) -> int | None:

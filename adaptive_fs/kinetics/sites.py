@@ -19,6 +19,8 @@ BULK_DISTANCE = 1.2
 # A pose is the distances to the first shell of residues. A shift s changes those by s / √3 (RMS),
 # so the core reaches about 0.2 nm from the pose, and the bound state about 0.45 nm.
 _SHELL, _CORE, _BOUND = 8, 0.12, 0.25
+# A count of one or two escapes leaves a lifetime open by more than this factor.
+_ALIKE = 2
 _BLOCK_FRAMES, _MOST_POSES, _GRID = 20, 200, 20
 
 
@@ -72,35 +74,21 @@ def in_bulk(table: FrameTable, columns: Sequence[int]) -> np.ndarray:
 def find_site(table: FrameTable, columns: Sequence[int]) -> Site | None:
     """Return the input's pose if no unbiased walker has left it, or else the longest-lived pose.
 
-    The ligand holds a pose in a block of frames in which its distances hardly change. A pose
-    lives for the time spent in it, over one more than the number of escapes.
+    A few escapes cannot rank lifetimes that are alike, so of those the most buried pose is taken.
     """
-    means, is_held, lengths, segments = _blocks(table, np.asarray(columns))
-    held = np.flatnonzero(is_held)
+    blocks = _Blocks(table, np.asarray(columns))
+    held = np.flatnonzero(blocks.is_held)
     if not len(held):
         return None
-    is_unbiased = np.array([not start.bias for start in table.history.starts])[segments]
-    goes_on = np.diff(segments) == 0
-    at_input, best, longest = table.history.arrays[0][0, columns], None, -1.0
-    for mean in means[held[evenly_spaced(len(held), _MOST_POSES)]]:
-        site = _site_at(mean)
-        gap = site.gap(means[:, site.columns])
-        inside = is_held & (gap < _CORE)
-        # An escape is a held block after which the ligand is gone before it is held here again.
-        marks = np.flatnonzero(inside | (gap > _BOUND) | ~np.append(goes_on, False))
-        escapes = marks[:-1][
-            inside[marks[:-1]] & (gap[marks[1:]] > _BOUND) & (np.diff(segments[marks]) == 0)
-        ]
-        # A bias that pulls the ligand out of a pose says nothing against that pose.
-        lifetime = max(
-            lengths[inside & kept].sum() / (kept[escapes].sum() + 1)
-            for kept in (is_unbiased, np.ones_like(is_unbiased))
-        )
-        is_input = site.gap(at_input[site.columns]) < _BOUND and not is_unbiased[escapes].any()
-        lifetime += table.n_rows * (is_input and (inside & is_unbiased).any())
-        if lifetime > longest:
-            best, longest = inside & is_unbiased if (inside & is_unbiased).any() else inside, lifetime
-    site = _site_at(np.median(means[best], axis=0))
+    sites = [_site_at(mean) for mean in blocks.means[held[evenly_spaced(len(held), _MOST_POSES)]]]
+    lifetimes, is_left, members = zip(*map(blocks.judge, sites), strict=True)
+    at_input, merits = table.history.arrays[0][0, columns], np.array(lifetimes)
+    is_input = np.array([site.gap(at_input[site.columns]) < _BOUND for site in sites])
+    if (kept := is_input & ~np.array(is_left)).any():
+        merits *= kept
+    rivals = np.flatnonzero(merits >= merits.max() / _ALIKE)
+    best = min(rivals, key=lambda rival: sites[rival].pose.mean())
+    site = _site_at(np.median(blocks.means[members[best]], axis=0))
     return Site(np.asarray(columns)[site.columns], site.pose)
 
 
@@ -109,15 +97,38 @@ def _site_at(distances: np.ndarray) -> Site:
     return Site(shell, distances[shell])
 
 
-def _blocks(table: FrameTable, columns: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Return each block's mean distances, whether it holds a pose, its length and its segment."""
-    found = []
-    for number, array in enumerate(table.history.arrays):
-        count = max(len(array) // _BLOCK_FRAMES, 1)
-        blocks = array[len(array) % count :, columns].reshape(count, -1, len(columns))
-        means = blocks.mean(axis=1)
-        shells = np.argsort(means, axis=1)[:, None, :_SHELL]
-        spread = np.sqrt(np.take_along_axis(blocks, shells, 2).var(axis=1).mean(axis=1))
-        is_held = (spread < _CORE) & (means.min(axis=1) < BULK_DISTANCE - _BOUND)
-        found.append((means, is_held, np.full(count, blocks.shape[1]), np.full(count, number)))
-    return tuple(map(np.concatenate, zip(*found, strict=True)))
+class _Blocks:
+    """Short runs of frames. The ligand ``is_held`` in one if its distances hardly change."""
+
+    def __init__(self, table: FrameTable, columns: np.ndarray) -> None:
+        found = []
+        for number, array in enumerate(table.history.arrays):
+            count = max(len(array) // _BLOCK_FRAMES, 1)
+            blocks = array[len(array) % count :, columns].reshape(count, -1, len(columns))
+            means = blocks.mean(axis=1)
+            shells = np.argsort(means, axis=1)[:, None, :_SHELL]
+            spread = np.sqrt(np.take_along_axis(blocks, shells, 2).var(axis=1).mean(axis=1))
+            is_held = (spread < _CORE) & (means.min(axis=1) < BULK_DISTANCE - _BOUND)
+            found.append((means, is_held, np.full(count, blocks.shape[1]), np.full(count, number)))
+        joined = map(np.concatenate, zip(*found, strict=True))
+        self.means, self.is_held, self._lengths, self._segments = joined
+        self._is_unbiased = np.array([not s.bias for s in table.history.starts])[self._segments]
+
+    def judge(self, site: Site) -> tuple[float, bool, np.ndarray]:
+        """Return a pose's lifetime in frames, whether it was left without a bias, and its blocks.
+
+        The lifetime is the time in the pose, over one more than the number of escapes.
+        """
+        gap, is_unbiased = site.gap(self.means[:, site.columns]), self._is_unbiased
+        inside = self.is_held & (gap < _CORE)
+        marks = np.flatnonzero(inside | (gap > _BOUND))
+        escapes = marks[:-1][
+            inside[marks[:-1]] & ~inside[marks[1:]] & (np.diff(self._segments[marks]) == 0)
+        ]
+        # A bias that pulls the ligand out of a pose says nothing against that pose.
+        lifetime = max(
+            self._lengths[inside & kept].sum() / (kept[escapes].sum() + 1)
+            for kept in (is_unbiased, np.ones_like(is_unbiased))
+        )
+        undisturbed = inside & is_unbiased
+        return lifetime, is_unbiased[escapes].any(), undisturbed if undisturbed.any() else inside

@@ -35,6 +35,7 @@ def write_report(
     ``((epoch, walker), frame)``, whose unbroken trajectories are exported too.
     """
     folder = campaign.path if out is None else Path(out)
+    campaign = campaign.with_biased()
     if campaign.segments():
         export(campaign, folder / "report-files", paths)
         page = _Report(campaign).page()
@@ -85,14 +86,7 @@ class _Report:
         yield Section("Free-energy surface", self._surfaces())
         tables = [model.states_table(estimates), model.passage_table(estimates)]
         yield Section("States and rates", tables)
-        is_testable = sum(state.connected for state in estimates.states) > 1
-        tests = [
-            model.implied_timescales(estimates),
-            model.chapman_kolmogorov(estimates)
-            if is_testable
-            else "The Chapman-Kolmogorov test needs two connected states.",
-        ]
-        yield Section("Tests of the model", tests)
+        yield Section("Tests of the model", model.tests(estimates))
         found = course.discovery(
             estimates.assignments, estimates.coordinates, campaign.frame_interval
         )
@@ -104,7 +98,8 @@ class _Report:
         named = surfaces.named_axes(*self._campaign.features(), slow)
         weights = np.concatenate(estimates.weights)
         kt = BOLTZMANN * self._campaign.temperature
-        examples = [self._row(state.representative) for state in estimates.states]
+        frames = [state.representative for state in estimates.states]
+        examples = {number: self._row(frame) for number, frame in enumerate(frames) if frame}
         return [
             "A surface has no error bars; the table of states has."
             if estimates.is_weighed
@@ -120,8 +115,7 @@ class _Report:
             names = campaign.features()[0]
             uses_all = len(campaign.selected_features()) == len(names)
             everything = self._estimates if uses_all else campaign.estimates(names)
-            gmrq = [self._summary["gmrq"], self._summary["gmrq_all"]]
-            comparison = model.comparison_table(self._estimates, everything, gmrq)
+            comparison = model.comparison_table(self._estimates, everything, self._summary)
             yield Section("Chosen against all features", [comparison, course.scores(analyses)])
         yield Section("Where starts came from", self._origins())
         if any("energies" in plan.summary for plan in analyses):
@@ -147,7 +141,8 @@ class _Report:
         pictures = [course.origins(kinds, "Why each start was chosen.")]
         if not self._estimates.problem:
             firsts = zip(starts, self._estimates.assignments, strict=True)
-            states = [(segment.epoch, f"state {labels[0]}") for (segment, _), labels in firsts]
+            names = [state.name for state in self._estimates.states]
+            states = [(segment.epoch, names[labels[0]]) for (segment, _), labels in firsts]
             pictures.append(course.origins(states, "The nearest state to each start."))
         return pictures
 

@@ -83,11 +83,12 @@ def choices(figure: Figure, chosen: Mapping[int, Sequence[str]], what: str) -> s
 
 @picture()
 def scores(figure: Figure, plans: Sequence[Plan]) -> str:
-    axes = _against_epochs(figure.subplots(), "GMRQ")
+    axes = _against_epochs(figure.subplots(), "score")
     axes.plot(*_series(plans, "gmrq"), ".-", color=BLUE, label="chosen features")
     axes.plot(*_series(plans, "gmrq_all"), ".--", color=GREY, label="all features")
     axes.legend()
-    return "Cross-validated GMRQ. Compare the curves within an epoch, not one epoch with another."
+    names = " and then ".join(dict.fromkeys(plan.summary.get("score", "GMRQ") for plan in plans))
+    return f"Cross-validated {names}. Compare the curves within an epoch, not across epochs."
 
 
 def kind_of(start: Start) -> str:

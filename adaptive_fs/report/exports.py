@@ -25,6 +25,8 @@ def export(campaign: Campaign, folder: Path, paths: Sequence[tuple[tuple[int, in
     for outdated in folder.glob("state-*.pdb"):  # states are numbered anew each time
         outdated.unlink()
     for number, state in enumerate(estimates.states):
+        if state.representative is None:
+            continue
         segment, frame = state.representative
         xyz = campaign.trajectories()[segments.index(segment)].xyz[frame]
         with new_file(folder / f"state-{number}.pdb") as scratch:
@@ -53,8 +55,16 @@ def _history_tables(campaign: Campaign) -> dict[str, Table]:
             [[epoch, name] for epoch, found in analyses for name in found["features"]],
         ),
         "starts": Table(
-            ["epoch", "walker", "parent_epoch", "parent_walker", "parent_frame", "reason"],
-            [[*segment, *_origin(start), start.reason] for segment, start in starts],
+            [
+                "epoch",
+                "walker",
+                "parent_epoch",
+                "parent_walker",
+                "parent_frame",
+                "reason",
+                "purpose",
+            ],
+            [[*segment, *_origin(start), start.reason, start.purpose] for segment, start in starts],
         ),
         "energies": Table(
             ["epoch", "walker", "frame", *(f"{key}_kJ_mol" for key in energy_keys), "source"],

@@ -1,13 +1,17 @@
 """The tables and tests of a campaign's kinetic model."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from matplotlib.figure import Figure
 
+from adaptive_fs.errors import TooFewData
 from adaptive_fs.kinetics.estimates import Estimates
 from adaptive_fs.kinetics.sentences import energy_in_words, time_in_words
 from adaptive_fs.kinetics.support import Interval
-from adaptive_fs.report.drawing import BLUE, GREY, ORANGE, log_scale, picture
-from adaptive_fs.report.page import Cell, Table
+from adaptive_fs.report.drawing import BLUE, GREY, ORANGE, label, log_scale, picture
+from adaptive_fs.report.page import Cell, Picture, Table
 
 _MOST_STATES_TESTED = 4
 _MOST_STATES_ACROSS = 8
@@ -29,12 +33,14 @@ def _share_in_words(share: Interval) -> str:
 def states_table(estimates: Estimates) -> Table:
     rows: list[list[Cell]] = [
         [
-            number,
-            energy_in_words(state.free_energy) if number else "0, by definition",
+            f"{number}: {state.name}" if estimates.question.states else number,
+            "0, by definition"
+            if state.free_energy.low == state.free_energy.high
+            else energy_in_words(state.free_energy),
             _share_in_words(state.population),
             time_in_words(state.lifetime),
             state.n_frames,
-            str(state.representative),
+            str(state.representative or "not yet reached"),
         ]
         for number, state in enumerate(estimates.states)
     ]
@@ -60,8 +66,8 @@ def exported_tables(estimates: Estimates) -> dict[str, Table]:
             *_numbers(state.free_energy),
             *_numbers(state.population),
             *_numbers(state.lifetime),
-            *state.representative.segment,
-            state.representative.frame,
+            *((*at.segment, at.frame) if (at := state.representative) else (None,) * 3),
+            state.name,
         ]
         for number, state in enumerate(estimates.states)
     ]
@@ -74,26 +80,40 @@ def exported_tables(estimates: Estimates) -> dict[str, Table]:
     ]
     timescales = [[k, *_numbers(time)] for k, time in enumerate(estimates.timescale_intervals, 1)]
     return {
-        "states": Table(["state", *quantities, "epoch", "walker", "frame"], states),
+        "states": Table(["state", *quantities, "epoch", "walker", "frame", "name"], states),
         "passage-times": Table(["from", "to", *_columns("time_ps")], passages),
         "timescales": Table(["process", *_columns("timescale_ps")], timescales),
     }
 
 
-def comparison_table(chosen: Estimates, everything: Estimates, gmrq: list[Cell]) -> Table:
+def comparison_table(chosen: Estimates, everything: Estimates, summary: Mapping[str, Any]) -> Table:
     """Set the model on all features beside the chosen one, on the chosen one's states."""
-    rows: list[list[Cell]] = [["GMRQ, cross-validated", *gmrq]]
+    score = summary.get("score", "GMRQ")
+    rows: list[list[Cell]] = [[f"{score}, cross-validated", summary["gmrq"], summary["gmrq_all"]]]
     pairs = zip(chosen.timescale_intervals, everything.timescale_intervals, strict=True)
     rows += [[f"Timescale {k}", *map(time_in_words, pair)] for k, pair in enumerate(pairs, 1)]
-    if not chosen.problem:
+    if not chosen.problem and not chosen.question.states:
         others = everything.free_energies(chosen.assignments)
         shared_zero = others.get(0, Interval()).value == 0
         for number, state in enumerate(chosen.states[1:], 1):
             other = others.get(number, Interval()) if shared_zero else Interval()
             energies = map(energy_in_words, (state.free_energy, other))
             rows.append([f"Free energy of state {number}", *energies])
-    caption = "The search saw these data, so the GMRQ of the chosen features is optimistic."
+    caption = "The search saw these data, so the score of the chosen features is optimistic."
     return Table(["", "Chosen features", "All features"], rows, caption)
+
+
+def tests(estimates: Estimates) -> list[Picture | str]:
+    """Return the tests of the Markov model of the unbiased segments."""
+    try:
+        return [
+            implied_timescales(estimates),
+            chapman_kolmogorov(estimates)
+            if len(estimates.states) > 1
+            else "The Chapman-Kolmogorov test needs two states.",
+        ]
+    except TooFewData as error:
+        return [f"The Markov model cannot be tested yet: {error}."]
 
 
 @picture()
@@ -106,8 +126,8 @@ def implied_timescales(figure: Figure, estimates: Estimates) -> str:
     axes.set(xlabel="lag (ps)", ylabel="implied timescale (ps)")
     log_scale(axes, "y")
     return (
-        "Implied timescales should level off by the dotted lag, above the grey. Level curves are "
-        "necessary, not sufficient: quote the tables, not this plot."
+        "The Markov model of the unbiased segments, which chooses exploring starts. Its timescales "
+        "can be level and yet far too fast: quote the tables, which do not rest on it."
     )
 
 
@@ -118,12 +138,14 @@ def chapman_kolmogorov(figure: Figure, estimates: Estimates) -> str:
     panels = figure.subplots(-(-size // 2), 2, sharex=True, squeeze=False).ravel()
     for state, axes in enumerate(panels[:size]):
         axes.plot(lags, 1 - predicted[:, state, state], color=ORANGE, label="model")
-        axes.plot(lags, 1 - estimated[:, state, state], ".", color=BLUE, label="data")
-        axes.set_title(f"state {state}", size=9)
+        axes.plot(lags, 1 - estimated[:, state, state], ".", color=BLUE, label="counted")
+        axes.set_title(label(estimates.states[state].name), size=9)
         axes.yaxis.set_major_formatter("{x:.2g}")
     for axes in panels[size:]:
         axes.remove()
     panels[0].legend()
     figure.supxlabel("lag (ps)", size=9)
     figure.supylabel("chance of being in another state", size=9)
-    return "The Chapman-Kolmogorov test: the model's powers should follow the data at longer lags."
+    return (
+        "The Chapman-Kolmogorov test: the model's powers beside the transitions that were counted."
+    )

@@ -1,6 +1,6 @@
 """Free-energy surfaces, on the slow coordinates and on features that have names."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -62,7 +62,11 @@ def _axis(names: Sequence[str], arrays: Sequence[np.ndarray], columns: np.ndarra
 
 @picture(height=4)
 def surface(
-    figure: Figure, axes: Sequence[Axis], weights: np.ndarray, kt: float, examples: Sequence[int]
+    figure: Figure,
+    axes: Sequence[Axis],
+    weights: np.ndarray,
+    kt: float,
+    examples: Mapping[int, int],
 ) -> str:
     """Draw −kT ln p on one or two axes. ``examples`` holds a row of each state."""
     points = np.column_stack([axis.values for axis in axes])
@@ -80,7 +84,7 @@ def surface(
     top = min(np.nanmax(energy), 16 * kt)
     figure.colorbar(plot.pcolormesh(*edges, energy.T, vmin=0, vmax=top), label=measure)
     badge = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "linewidth": 0.5}
-    for number, row in enumerate(examples[:20]):
+    for number, row in list(examples.items())[:20]:
         x, y = points[row]
         plot.text(x, y, str(number), ha="center", va="center", bbox=badge)
     plot.set_ylabel(axes[1].name)

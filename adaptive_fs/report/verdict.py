@@ -28,7 +28,7 @@ def _states(numbers: Sequence[int]) -> str:
 def verdict(
     estimates: Estimates, frame_interval: float, phase: str | None
 ) -> tuple[list[str], list[str]]:
-    """Return sentences on convergence, and sentences of advice. ``phase`` is the seeder's."""
+    """Return sentences on convergence, and sentences of advice. ``phase`` is the latest."""
     if estimates.problem:
         return ["No. There is no model yet."], ["Run more epochs, or longer segments."]
     states = list(enumerate(estimates.states))
@@ -41,20 +41,20 @@ def verdict(
         )
 
     doubts, advice = [], []
-    if unconnected := [n for n, state in states if not state.connected]:
-        doubts.append(f"Too few trajectories both enter and leave {_states(unconnected)}.")
-    if vague := [n for n, state in states if state.connected and not state.free_energy.known]:
+    if vague := [n for n, state in states if not state.free_energy.known]:
         doubts.append(f"The free energy of {_states(vague)} is not yet known.")
-    if slow := [n for n, state in states if state.connected and not state.lifetime.known]:
+    if slow := [n for n, state in states if not state.lifetime.known]:
         doubts.append(f"The lifetime of {_states(slow)} is not yet known.")
-    elif not unconnected and not estimates.timescale_intervals[0].known:
+    elif not estimates.timescale_intervals[0].known:
         doubts.append("The slowest timescale is not yet known.")
     if recent := sorted(n for n, time in found.items() if time > total / 2):
         doubts.append(f"New states were still turning up in the second half: {_states(recent)}.")
+    if estimates.binding and not estimates.binding.free_energy.known:
+        doubts.append("The binding free energy is not yet known.")
     if (error := estimates.largest_error or 0) > _CONVERGED_WITHIN:
         doubts.append(f"The free energies are known only to within {error:.1f} kJ/mol.")
-    if phase in ("exploring", "connecting"):
-        doubts.append(f"The seeder is still {phase}.")
+    if phase in ("exploring", "pulling"):
+        doubts.append(f"The campaign is still {phase}.")
     if doubts:
         advice.append(
             f"Extend the campaign to about {format_time(2 * total)}: raise sampling.epochs and "
@@ -68,6 +68,6 @@ def verdict(
         f"of {format_time(total)}. No campaign can rule out a state that it has not seen."
     )
     return [converged], [
-        "Look over the two tests of the model below, and confirm the result with a replica that "
-        "has another random_seed. Halving the intervals takes about four times the simulation."
+        "Confirm the result with a replica that has another random_seed. "
+        "Halving the intervals takes about four times the simulation."
     ]

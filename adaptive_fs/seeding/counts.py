@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from adaptive_fs.kinetics.pcca import memberships
 from adaptive_fs.kinetics.space import tica_lag
-from adaptive_fs.kinetics.spectrum import memberships
-from adaptive_fs.kinetics.tica import top_eigenpairs
 from adaptive_fs.seeding.offers import MOST_ALTERNATIVES
 from adaptive_fs.seeding.problem import Offer, SeedingProblem
 from adaptive_fs.values import Start
@@ -29,7 +28,10 @@ def least_counts(problem: SeedingProblem, count: int) -> list[Offer]:
 def inverse_macrostate_counts(problem: SeedingProblem, most: int) -> list[Offer]:
     """Draw a macrostate, and then one of its clusters, each in inverse proportion to its counts."""
     clusters, counts = problem.clusters, problem.counts
-    lumps = _macrostates(problem, most)
+    table = problem.analysis.table
+    lag = tica_lag(table, problem.analysis.settings)
+    # There is a macrostate for each timescale above the lag, and at least two.
+    lumps = memberships(table, problem.frame_clusters, lag, most, np.exp(-1)).argmax(axis=1)
     totals = np.bincount(lumps, counts)
     odds = (np.bincount(clusters, minlength=len(counts)) > 0) / counts
     odds /= np.bincount(lumps, odds)[lumps].clip(1e-300) * totals[lumps]
@@ -41,24 +43,6 @@ def inverse_macrostate_counts(problem: SeedingProblem, most: int) -> list[Offer]
         )
         for c in problem.rng.choice(len(odds), problem.n_starts, p=odds / odds.sum())
     ]
-
-
-def _macrostates(problem: SeedingProblem, most: int) -> np.ndarray:
-    """Lump the clusters, with a macrostate for each timescale above the lag, and at least two.
-
-    Symmetrised counts keep clusters that were reached one way only, which matter most here.
-    """
-    table, labels, size = problem.analysis.table, problem.frame_clusters, len(problem.counts)
-    lag = tica_lag(table, problem.analysis.settings)
-    first = np.flatnonzero(table.remaining >= lag)
-    flow = np.bincount(labels[first] * size + labels[first + lag], minlength=size * size)
-    # The small constant joins all clusters, so that the first eigenvector is the constant one.
-    flow = flow.reshape(size, size) + flow.reshape(size, size).T + 1e-3 / size
-    root = np.sqrt(flow.sum(axis=1))
-    values, vectors = top_eigenpairs(flow / np.outer(root, root), most)
-    points = (vectors / root[:, None])[:, 1 : max(2, int((values > np.exp(-1)).sum()))]
-    to_members = memberships(points)
-    return (to_members[0] + points @ to_members[1:]).argmax(axis=1)
 
 
 def continue_walkers(problem: SeedingProblem) -> list[Start]:

@@ -74,6 +74,8 @@ def _read(
         ):
             raise nonsense("returned an offer without a list of frames")
         return replace(item, frames=[table.frame(row_of(frame)) for frame in item.frames])
+    if item.purpose != "explore" or item.bias or item.shot or item.length or item.probe:
+        raise nonsense("returned a start with a field that only the host sets, such as its bias")
     if item.velocities not in ("fresh", "kept"):
         raise nonsense(f"returned velocities {item.velocities!r}; choose 'fresh' or 'kept'")
     if isinstance(item.origin, Integral):

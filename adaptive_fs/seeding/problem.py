@@ -38,6 +38,7 @@ class SeedingProblem:
     randomness that a seeder may use. ``state`` is the seeder's own dict of JSON values and arrays,
     which the host saves and hands back next epoch. A seeder may set ``phase`` to a word for the
     log, and ``goal`` to a phrase that says what it has reached, which ends the campaign.
+    A seeder sees the unbiased segments alone; ``is_weighing`` says that other walkers are biased.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class SeedingProblem:
         rng: np.random.Generator,
         state: State,
         energies: EnergyOracle | None = None,
+        is_weighing: bool = False,
     ) -> None:
         self.analysis, self.n_starts, self.rng, self.state = analysis, n_starts, rng, state
         self._table, self._energies = analysis.table, energies
@@ -57,6 +59,7 @@ class SeedingProblem:
         self.candidates: Sequence[Frame] = LazySequence(
             len(self.rows), lambda position: self._table.frame(self.rows[position])
         )
+        self.is_weighing = is_weighing
         self.phase: str | None = None
         self.goal: str | None = None
         self.fallback: str | None = None

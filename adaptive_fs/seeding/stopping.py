@@ -18,10 +18,20 @@ class StopSettings(Options):
     converged: Energy | None = Field(
         None,
         gt=0,
-        description="Stop once every state's free energy is known to within this (95% interval), "
-        "and has stayed so, with no new state, for `patience` epochs.",
+        description="Stop once the question's free energies are known to within this (95% "
+        "interval), and have stayed so, with no new state, for `patience` epochs.",
+    )
+    converged_times: float | None = Field(
+        None,
+        gt=1,
+        description="Likewise, once every state's lifetime is known to within this factor. With "
+        "`converged`, both must hold.",
     )
     patience: int = Field(5, ge=1, description="Epochs for which convergence must last.")
+
+    @property
+    def seeks_convergence(self) -> bool:
+        return bool(self.converged or self.converged_times)
 
 
 def reason_to_stop(
@@ -33,14 +43,15 @@ def reason_to_stop(
         return f"the budget of {settings.simulated:g} ps is spent"
     if settings.goal and summary.get("goal"):
         return f"the goal is reached: {summary['goal']}"
-    errors = summary.get("free_energy_errors", [])[-settings.patience :]
-    if (
-        settings.converged is not None
-        and len(errors) == settings.patience
-        and all(error is not None and error <= settings.converged for error in errors)
-    ):
-        return (
-            f"the free energies of the states found have been known to within "
-            f"{settings.converged:g} kJ/mol for {settings.patience} epochs"
-        )
-    return None
+    goals = [
+        ("free_energy_errors", settings.converged, "free energies", "{:g} kJ/mol"),
+        ("lifetime_factors", settings.converged_times, "lifetimes", "a factor of {:g}"),
+    ]
+    met = []
+    for key, limit, what, precision in goals:
+        errors = summary.get(key, [])[-settings.patience :]
+        if limit is not None:
+            if len(errors) < settings.patience or any(e is None or e > limit for e in errors):
+                return None
+            met.append(f"the {what} have been known to within {precision.format(limit)}")
+    return f"{' and '.join(met)} for {settings.patience} epochs" if met else None

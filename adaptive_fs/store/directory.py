@@ -15,7 +15,8 @@ from adaptive_fs.errors import AdaptiveFSError, CampaignBusy, InputError
 from adaptive_fs.store.files import CHECKSUMS, UNFINISHED, damaged, new_file, write_json
 from adaptive_fs.values import SegmentId
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 only adds to format 1, so the same code reads both."""
 # `status` holds the lock for an instant, to see whether it is free.
 _LOCK_WAIT_SECONDS = 1.0
 
@@ -80,16 +81,19 @@ class CampaignDirectory:
             if (self.system / CHECKSUMS).is_file():
                 raise damaged(self.marker, "is missing")
             return False
-        try:
-            version = json.loads(self.marker.read_bytes())["format"]
-        except (ValueError, KeyError, TypeError):
-            raise damaged(self.marker, "is unreadable") from None
-        if version != FORMAT:
+        if (version := self.format) not in range(1, FORMAT + 1):
             raise InputError(
-                f"'{self.root}' is in format {version}, and this version reads format {FORMAT}; "
-                "upgrade adaptive-fs"
+                f"'{self.root}' is in format {version}, and this version reads formats 1 to "
+                f"{FORMAT}; upgrade adaptive-fs"
             )
         return self.system.exists() or self.epochs.exists()
+
+    @property
+    def format(self) -> int:
+        try:
+            return json.loads(self.marker.read_bytes())["format"]
+        except (ValueError, KeyError, TypeError):
+            raise damaged(self.marker, "is unreadable") from None
 
     def require_vacant(self) -> None:
         """Refuse to start a campaign among files that are not ours."""

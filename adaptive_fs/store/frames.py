@@ -7,7 +7,7 @@ import mdtraj as md
 import numpy as np
 
 from adaptive_fs.errors import InputError
-from adaptive_fs.store.segments import END, SOLUTE, WHOLE, SavedPart, Segment
+from adaptive_fs.store.segments import END, PROBE, SavedPart, Segment
 from adaptive_fs.store.trr import read_trr
 from adaptive_fs.values import Frame, Snapshot, Start
 
@@ -34,10 +34,14 @@ def read_whole_frame(segment: Segment, frame: int) -> Snapshot:
 
 def _read_whole(part: SavedPart, frame: int) -> Snapshot:
     if part.whole_frames is None:
-        xyz, boxes = read_trr(part.files.file(SOLUTE), part.frames.index(frame))
+        xyz, boxes = read_trr(part.files.file(part.names.solute), part.frames.index(frame))
     else:
-        xyz, boxes = read_trr(part.files.file(WHOLE), part.whole_frames.index(frame))
+        xyz, boxes = read_trr(part.files.file(part.names.whole), part.whole_frames.index(frame))
     return Snapshot(xyz[0], None if boxes is None else boxes[0])
+
+
+def read_probe(segment: Segment) -> np.ndarray:
+    return np.concatenate([np.load(part.files.file(PROBE)) for part in segment.parts])
 
 
 def join(pieces: Iterable[Coordinates]) -> Coordinates:
@@ -47,7 +51,7 @@ def join(pieces: Iterable[Coordinates]) -> Coordinates:
 
 def read_solute(parts: Sequence[SavedPart]) -> Coordinates:
     """Return the solute's frames in consecutive parts."""
-    return join(read_trr(part.files.file(SOLUTE)) for part in parts)
+    return join(read_trr(part.files.file(part.names.solute)) for part in parts)
 
 
 def trace_path(

@@ -1,12 +1,13 @@
 """Plans: what each walker of an epoch is to do, and the analysis that decided it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from adaptive_fs.biases import Coordinate, from_json, to_json
 from adaptive_fs.store.directory import CampaignDirectory
 from adaptive_fs.store.files import Committed, new_folder, write_json
-from adaptive_fs.values import Frame, SegmentId, Start, State
+from adaptive_fs.values import Frame, Probe, SegmentId, Shot, Start, State
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,9 @@ class Plan:
     summary: dict[str, Any] = field(default_factory=dict)
     seconds: float = field(default=0.0, compare=False)
 
+    def schedule_of(self, start: Start) -> Schedule:
+        return replace(self.schedule, length=start.length or self.schedule.length)
+
     @property
     def segments(self) -> list[SegmentId]:
         return [SegmentId(self.epoch, walker + 1) for walker in range(len(self.starts))]
@@ -62,18 +66,29 @@ def frame_to_json(frame: Frame) -> dict[str, int]:
     return {**frame.segment._asdict(), "frame": frame.frame}
 
 
-def start_to_json(start: Start) -> dict[str, Any]:
-    origin = start.origin
-    place = frame_to_json(origin) if isinstance(origin, Frame) else {"structure": origin}
-    return vars(start) | {"origin": place}
+def start_to_json(start: Start, shared: list[Coordinate] | None = None) -> dict[str, Any]:
+    origin, shot = start.origin, start.shot
+    return vars(start) | {
+        "origin": frame_to_json(origin) if isinstance(origin, Frame) else {"structure": origin},
+        "bias": to_json(start.bias, shared),
+        "shot": shot and vars(shot) | {"ensemble": to_json(shot.ensemble, shared)},
+        "probe": to_json(start.probe, shared),
+    }
 
 
-def start_from_json(saved: dict[str, Any]) -> Start:
+def start_from_json(saved: dict[str, Any], shared: Sequence[Coordinate] = ()) -> Start:
+    """A start of format 1 has none of the fields that the host sets."""
     place = saved["origin"]
     origin = place.get("structure")
     if origin is None:
         origin = Frame(SegmentId(place["epoch"], place["walker"]), place["frame"])
-    return Start(**saved | {"origin": origin})
+    if shot := saved.get("shot"):
+        shot = Shot(**shot | {"ensemble": from_json(shot["ensemble"], shared)})
+    if probe := saved.get("probe"):
+        probe = Probe(*from_json(probe, shared))
+    bias = from_json(saved.get("bias", []), shared)
+    fields: dict[str, Any] = {"origin": origin, "bias": bias, "shot": shot, "probe": probe}
+    return Start(**saved | fields)
 
 
 def commit_plan(
@@ -82,17 +97,19 @@ def commit_plan(
     """Commit a plan with the providers' state, and the energies that were consulted for it."""
     from adaptive_fs.store.state import write_state  # needs numpy, which `status` does without
 
-    starts = [start_to_json(start) for start in plan.starts]
+    shared: list[Coordinate] = []
+    starts = [start_to_json(start, shared) for start in plan.starts]
     with new_folder(directory.plan(plan.epoch)) as folder:
         saved = vars(plan) | {"schedule": asdict(plan.schedule), "starts": starts}
-        write_json(folder / "plan.json", saved)
+        write_json(folder / "plan.json", saved | {"coordinates": to_json(tuple(shared))})
         write_json(folder / "energies.json", list(energies))
         write_state(folder, state)
 
 
 def read_plan(directory: CampaignDirectory, epoch: int) -> Plan:
     saved = Committed(directory.plan(epoch)).json("plan.json")
-    starts = [start_from_json(start) for start in saved["starts"]]
+    shared = from_json(saved.pop("coordinates", []))
+    starts = [start_from_json(start, shared) for start in saved["starts"]]
     return Plan(**saved | {"schedule": Schedule(**saved["schedule"]), "starts": starts})
 
 

@@ -3,19 +3,29 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from adaptive_fs.store.directory import CampaignDirectory, numbered
 from adaptive_fs.store.files import Committed, damaged, new_folder, write_json
 from adaptive_fs.store.plans import Plan
 from adaptive_fs.values import SegmentId
 
-SOLUTE = "solute.trr"
-WHOLE = "whole.trr"
+PROBE = "probe.npy"
 END = "end.npz"
 RECORD = "part.json"
 CLOSED = "closed"
 BLEW_UP = "it blew up"
+
+
+class FrameFiles(NamedTuple):
+    """The names of a part's files of the solute, and of all atoms."""
+
+    solute: str
+    whole: str
+
+
+# No pattern that is meant for the one kind matches the other.
+UNBIASED, BIASED = FrameFiles("solute.trr", "whole.trr"), FrameFiles("biased.trr", "biased-all.trr")
 
 
 @dataclass(frozen=True)
@@ -31,13 +41,16 @@ class SavedPart:
     whole_frames: list[int] | None
     is_last: bool
     seconds: float
+    names: FrameFiles
 
     @classmethod
     def read(cls, folder: Path) -> "SavedPart":
         files = Committed(folder)
         record = files.json(RECORD)
         frames = range(record["first_frame"], record["first_frame"] + record["n_frames"])
-        return cls(files, frames, record["whole_frames"], record["is_last"], record["seconds"])
+        names = BIASED if record["start"].get("bias") else UNBIASED
+        whole_frames, is_last, seconds = (record[k] for k in ("whole_frames", "is_last", "seconds"))
+        return cls(files, frames, whole_frames, is_last, seconds, names)
 
 
 @dataclass(frozen=True)
@@ -67,7 +80,7 @@ class Segment:
     @property
     def digest(self) -> str:
         """A short name for the segment's coordinates, which changes if they do."""
-        sums = "".join(part.files.checksums.get(SOLUTE, "") for part in self.parts)
+        sums = "".join(part.files.checksums.get(part.names.solute, "") for part in self.parts)
         return hashlib.sha256(sums.encode()).hexdigest()[:12]
 
     def verify(self) -> None:

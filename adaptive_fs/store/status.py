@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from adaptive_fs.store.directory import FORMAT, CampaignDirectory
+from adaptive_fs.store.directory import CampaignDirectory
 from adaptive_fs.store.plans import read_last_plan, read_plan
 from adaptive_fs.store.segments import read_segment
 
@@ -26,7 +26,7 @@ def read_status(directory: CampaignDirectory) -> dict[str, Any]:
             under_way = {"epoch": epochs_done + 1, "walkers": len(segments), "done": n_ended}
     settings = plan.settings if plan else last_run.get("settings", {})
     return {
-        "format": FORMAT,
+        "format": directory.format,
         "running": directory.is_running(),
         "epochs_done": epochs_done,
         "epochs": last_run.get("settings", {}).get("sampling", {}).get("epochs"),
@@ -78,7 +78,7 @@ def describe_analysis(summary: Mapping[str, Any]) -> str:
         f"{len(summary['features'])} of {summary['n_candidates']} features",
     ]
     if summary["gmrq"] is not None:
-        phrases.append(f"GMRQ {summary['gmrq']:.2f}")
+        phrases.append(f"{summary.get('score', 'GMRQ')} {summary['gmrq']:.2f}")
     if energies := summary.get("energies"):
         phrases.append(f"{energies['saved']} of {energies['asked']} reference calls saved")
     line = ", ".join([*phrases, summary["phase"]])

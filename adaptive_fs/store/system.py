@@ -16,6 +16,7 @@ from adaptive_fs.values import Snapshot
 if TYPE_CHECKING:
     import mdtraj
 
+SOLUTE_PDB = "solute.pdb"
 _IN_JSON = ("solvent", "temperature", "timestep", "friction", "pressure", "notes")
 
 
@@ -71,6 +72,18 @@ class PreparedSystem:
         """Return the solute's topology, the same object each time."""
         return self._solute_topology
 
+    def solute_frame(self, topology: mdtraj.Topology) -> mdtraj.Trajectory:
+        """Return the solute of the first structure, with its box."""
+        import mdtraj
+
+        frame = mdtraj.Trajectory(self.solute_positions[None], topology)
+        if (box := self.structures[0].box) is not None:
+            frame.unitcell_vectors = box[None]
+        return frame
+
+    def write_solute(self, file: Path) -> None:
+        self.atoms.subset(self.solute).write_pdb(file, self.solute_positions)
+
     def __getstate__(self) -> dict[str, Any]:
         # MDTraj topologies are slow to pickle, and overflow the stack when they are large.
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -80,7 +93,7 @@ class PreparedSystem:
         (folder / "integrator.xml").write_text(self.integrator_xml, encoding="utf-8")
         write_json(folder / "system.json", {name: getattr(self, name) for name in _IN_JSON})
         self.atoms.save(folder / "topology.npz")
-        self.atoms.subset(self.solute).write_pdb(folder / "solute.pdb", self.solute_positions)
+        self.write_solute(folder / SOLUTE_PDB)
         np.savez_compressed(
             folder / "structures.npz",
             positions=[structure.positions for structure in self.structures],

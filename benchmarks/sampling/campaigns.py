@@ -39,7 +39,6 @@ class MemoryCampaign:
             [np.arange(self.system.intervals + 1)] * count,
             self.system.frame_interval,
             self.system.temperature,
-            twister=self.system.twister(self.structures),
         )
 
     def plan(self, **options):

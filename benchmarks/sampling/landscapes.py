@@ -57,9 +57,6 @@ class Landscape:
         _advance(frames, self.columns, wells, times, self.frame_interval, steps, rng)
         return frames, frames
 
-    def twister(self, structures):
-        return None
-
     def states(self, features):
         return (features[..., self.columns[: len(self.codes)]] > 0) @ np.array(self.codes)
 

@@ -6,9 +6,7 @@ import openmm
 from openmm import app, unit
 
 from adaptive_fs.builtin.featurizers import default_feature_tables
-from adaptive_fs.engine.twists import TorsionTwister
 from adaptive_fs.features.combine import combine
-from adaptive_fs.features.torsions import turning_atoms
 from adaptive_fs.hookspecs import FEATURIZER
 from adaptive_fs.registry import Registry
 
@@ -36,7 +34,6 @@ class Peptide:
         self.context.setPositions(pdb.positions)
         openmm.LocalEnergyMinimizer.minimize(self.context)
         self._first, self._velocities = self._positions(), {}
-        self._xml = openmm.XmlSerializer.serialize(system)
         self.topology = md.load(str(path)).topology
         tables = default_feature_tables(self.topology)
         self.featurizers = [Registry().build(FEATURIZER, table).provider for table in tables]
@@ -48,13 +45,6 @@ class Peptide:
 
     def first_structure(self):
         return self._first
-
-    def twister(self, structures):
-        def load(frames):
-            return np.array([structures[frame.segment][frame.frame] for frame in frames])
-
-        frame = md.Trajectory(self._first[None], self.topology)
-        return TorsionTwister(self._xml, self.topology, turning_atoms(frame), load)
 
     def featurize(self, xyz):
         trajectory = md.Trajectory(xyz, self.topology)

@@ -5,15 +5,15 @@ from dataclasses import replace
 import mdtraj as md
 import numpy as np
 import pytest
+from adaptive_fs.kinetics.anchors import DRAWN, Anchors
+from adaptive_fs.kinetics.balance import fit_balance
+from adaptive_fs.kinetics.basis import Basis
 from deeptime.markov.msm import MaximumLikelihoodMSM
 from scipy.integrate import quad
 from scipy.sparse import csr_array
 
 from adaptive_fs.builtin.featurizers import LigandDistances
 from adaptive_fs.errors import InputError, TooFewData
-from adaptive_fs.kinetics.anchors import DRAWN, Anchors
-from adaptive_fs.kinetics.balance import fit_balance
-from adaptive_fs.kinetics.basis import Basis
 from adaptive_fs.kinetics.binding import BULK_DISTANCE, bulk_volume
 from adaptive_fs.kinetics.estimates import estimate
 from adaptive_fs.kinetics.settings import ModelSettings

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from adaptive_fs.kinetics.basis import Basis
+from adaptive_fs.kinetics.lineage import lineage_weights
+from adaptive_fs.kinetics.spectrum import crowding
 from scipy.sparse import csr_array
 from scipy.stats import chi2
 
-from adaptive_fs.kinetics.basis import Basis
 from adaptive_fs.kinetics.frames import FrameTable
-from adaptive_fs.kinetics.lineage import lineage_weights
-from adaptive_fs.kinetics.spectrum import crowding
 from adaptive_fs.kinetics.support import Interval, Stays, judge, observe_stays
 from adaptive_fs.values import Frame, Start
 

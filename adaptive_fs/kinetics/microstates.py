@@ -1,0 +1,50 @@
+"""Lets the unbiased frames stand for all: each gets an equal share of its microstate's weight."""
+
+import math
+
+import numpy as np
+
+from adaptive_fs.kinetics.paths import between_paths
+from adaptive_fs.kinetics.problem import EstimationProblem, Model
+from adaptive_fs.kinetics.support import Interval, judge, reach, withheld
+
+_MOST_MISSED = 0.05
+
+
+class UnbiasedFrames:
+    """``weights`` is 0 for a biased frame. ``doubt`` says if a populated microstate is missed."""
+
+    def __init__(self, problem: EstimationProblem, weights: np.ndarray) -> None:
+        self._microstates, self._rows = problem.microstates, np.flatnonzero(problem.is_unbiased)
+        self._own, self._segments = (
+            self._microstates[self._rows],
+            problem.table.segment_of[self._rows],
+        )
+        populations = np.bincount(self._microstates, weights)
+        self._sizes = np.bincount(self._own, minlength=len(populations))
+        self.weights = np.zeros_like(weights)
+        self.weights[self._rows] = populations[self._own] / self._sizes[self._own]
+        labels = problem.partition.labels
+        missed = np.bincount(labels, weights * (self._sizes[self._microstates] == 0))
+        self.doubt = None
+        for state in np.flatnonzero(missed > _MOST_MISSED * np.bincount(labels, weights))[:1]:
+            self.doubt = (
+                f"the unbiased frames miss a populated part of {problem.partition.names[state]}; "
+                "run on, or use the biased segments too, with Campaign.open(path, biased=True)"
+            )
+
+    def free_energy(self, model: Model, part: np.ndarray, other: np.ndarray) -> Interval:
+        """Weigh two sets of unbiased frames by their shares of each microstate."""
+        weights, amounts, slips = self.weights[self._rows], [], []
+        for chosen in (part[self._rows], other[self._rows]):
+            if doubt := self.doubt or between_paths(chosen, weights, self._own, self._segments):
+                return withheld(doubt)
+            shares = np.bincount(self._own, chosen, len(self._sizes)) / self._sizes.clip(1)
+            amounts.append(shares[self._microstates])
+            surplus = np.bincount(self._segments, weights * (chosen - shares[self._own]))
+            slips.append(surplus / (weights @ chosen or 1))
+        if not (found := model.free_energy(*amounts)).known:
+            return found
+        # The shares have an error of their own, to which each segment adds independently.
+        error = reach(float(np.linalg.norm(slips[0] - slips[1])), len(np.unique(self._segments)))
+        return judge(found.value, math.hypot(found.high - found.value, error))

@@ -1,0 +1,1 @@
+"""The biased walkers that weigh the states, and the shots that time them."""

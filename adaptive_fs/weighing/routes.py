@@ -1,0 +1,173 @@
+"""Which coordinates to bias along: those of the question, of the structure, or with a barrier."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from adaptive_fs.biases import Contacts, Coordinate, Distance, Term, Torsion
+from adaptive_fs.features.naming import torsion_of
+from adaptive_fs.kinetics.conditions import Range
+from adaptive_fs.kinetics.frames import FrameTable
+from adaptive_fs.kinetics.landscape import LEAST_BARRIER
+from adaptive_fs.kinetics.problem import EstimationProblem
+from adaptive_fs.kinetics.sites import BULK_DISTANCE, Site
+from adaptive_fs.selection.committor import fit_committor
+from adaptive_fs.selection.contrast import Contrast, taken_as_logarithms
+from adaptive_fs.values import History
+
+FITTED = "committor"
+
+# An unfolded chain keeps about this share of its native contacts.
+_UNFOLDED = 0.15
+# Windows go this share of the way beyond a declared limit, to come to rest inside the state.
+_OVERSHOOT = 0.1
+# A barrier is one that the states already have, if they explain this share of its variance.
+_EXPLAINED = 0.5
+# Each takes several epochs. Among more, unbiased walkers point out the few that matter.
+_MOST_SCANNED = 8
+
+
+@dataclass(frozen=True)
+class Route:
+    """Windows are to take ``coordinate`` from ``low`` to ``high``.
+
+    It is made of ``features``, and ``is_explored`` if neither the question nor a fold gave it.
+    """
+
+    coordinate: Coordinate
+    low: float
+    high: float
+    features: tuple[str, ...]
+    is_explored: bool = False
+
+
+def linear_route(name: str, terms: Sequence[Term], low: float, high: float) -> Route:
+    features = tuple(term.name for term in terms)
+    return Route(Coordinate(name, tuple(terms)), float(low), float(high), features)
+
+
+def _route_of(history: History, columns: Sequence[int], low: float, high: float) -> Route | None:
+    """Return the route along a feature, or round a torsion; None if it cannot be a force."""
+    name = history.names[columns[0]]
+    if (definition := history.definitions.get(name)) is None or not low < high:
+        return None
+    if not (isinstance(definition, Torsion) and (torsion := torsion_of(name))):
+        return linear_route(name, [Term(name, definition)], low, high)
+    angle = Coordinate(torsion[0], (Term(torsion[0], replace(definition, part="angle")),))
+    return Route(angle, -math.pi, math.pi, (f"sin({torsion[0]})", f"cos({torsion[0]})"))
+
+
+def site_route(history: History, site: Site) -> Route | None:
+    """The mean logarithm of the distances to the site, which keeps a gradient far out."""
+    names = [history.names[column] for column in site.columns]
+    if not all(isinstance(history.definitions.get(name), Distance) for name in names):
+        return None
+    terms = [Term(name, history.definitions[name], 1 / len(names), True) for name in names]
+    bulk = math.log(site.pose.max() + 2 * BULK_DISTANCE)
+    return linear_route("the distance from the site", terms, np.log(site.pose).mean(), bulk)
+
+
+def declared_routes(problem: EstimationProblem) -> Iterator[Route]:
+    """Yield a route along each feature of the conditions, from the input into every state."""
+    ranges: dict[tuple[int, ...], list[Range]] = {}
+    for condition in problem.question.conditions.values():
+        for one in (one for alternative in condition for one in alternative):
+            ranges.setdefault(one.columns, []).append(one)
+    for columns, own in ranges.items():
+        limits = [np.mean([end for end in one[1:] if math.isfinite(end)]) for one in own]
+        at_input = problem.history.arrays[0][0, columns[0]]
+        low, high = min(at_input, *limits), max(at_input, *limits)
+        margin = _OVERSHOOT * (high - low)
+        if route := _route_of(problem.history, columns, low - margin, high + margin):
+            yield route
+
+
+def contact_routes(history: History) -> Iterator[Route]:
+    """Yield the fraction of native contacts, the usual coordinate of folding (Best et al. 2013)."""
+    for column, name in enumerate(history.names):
+        if isinstance(history.definitions.get(name), Contacts):
+            yield from filter(None, [_route_of(history, [column], _UNFOLDED, 1)])
+            return
+
+
+def torsion_routes(history: History) -> Iterator[Route]:
+    """Yield each torsion of a molecule that has few, to be turned once all the way round."""
+    sines = [c for c, name in enumerate(history.names) if name.startswith("sin(")]
+    for column in sines if len(sines) <= _MOST_SCANNED else ():
+        if route := _route_of(history, [column], -math.pi, math.pi):
+            yield replace(route, is_explored=True)
+
+
+def barrier_routes(problem: EstimationProblem, is_first: bool) -> Iterator[Route]:
+    """Yield the variables in whose drift exploring has found a barrier that is new."""
+    analysis, history = problem.analysis, problem.history
+    variables, profiles, cells = analysis.variables, analysis.profiles, analysis.cells
+    # Other distances follow from the torsions, so one route along them is enough.
+    angles_only = bool(variables.n_angles) and not is_first
+    for place in np.argsort(~variables.is_angle[cells.switches], kind="stable"):
+        switch = cells.switches[place]
+        heights, low, high = profiles.barriers[switch], profiles.low[switch], profiles.high[switch]
+        if heights.max() < LEAST_BARRIER or (angles_only and not variables.is_angle[switch]):
+            continue
+        beyond = cells.places[:, place] > heights.argmax()
+        if problem.umbrella and _is_explained(
+            beyond, problem.partition.labels[problem.is_unbiased]
+        ):
+            continue
+        if not variables.is_collective[switch]:
+            route = _route_of(history, variables.sources[switch], low, high)
+        else:
+            slopes = analysis.tica.projection[:, switch - len(variables.sources)]
+            offset = analysis.tica.mean @ slopes
+            terms = _terms(history, analysis.selected, slopes, [False] * len(slopes))
+            is_force = len(terms) == len(slopes)
+            name = variables.names[switch]
+            route = linear_route(name, terms, low + offset, high + offset) if is_force else None
+        if route:
+            yield replace(route, is_explored=True)
+
+
+def _is_explained(sides: np.ndarray, labels: np.ndarray) -> bool:
+    means = np.bincount(labels, sides) / np.bincount(labels).clip(1)
+    return bool(means[labels].var() > _EXPLAINED * sides.var())
+
+
+def _terms(
+    history: History, columns: np.ndarray, slopes: np.ndarray, logarithms: Sequence[bool]
+) -> list[Term]:
+    names = [history.names[column] for column in columns]
+    return [
+        Term(name, history.definitions[name], float(slope), logarithm)
+        for name, slope, logarithm in zip(names, slopes, logarithms, strict=True)
+        if name in history.definitions
+    ]
+
+
+def fitted_routes(problem: EstimationProblem, cores: np.ndarray) -> list[Route]:
+    """Return linear committors between ``cores``, on the selected features that can be forces."""
+    history = problem.history
+    columns = np.array(
+        [c for c in problem.analysis.selected if history.names[c] in history.definitions]
+    )
+    if not len(columns) or len(np.unique(cores[cores >= 0])) < 2:
+        return []
+    logarithms = taken_as_logarithms([history.names[column] for column in columns])
+    contrast, routes = contrast_of(problem.table, cores), []
+    for number, slopes in enumerate(fit_committor(contrast, columns.tolist(), logarithms), 1):
+        route = linear_route(
+            f"{FITTED} {number}", _terms(history, columns, slopes, logarithms), 0, 1
+        )
+        values = problem.values[route.coordinate]
+        middles = [float(np.median(values[cores == state])) for state in contrast.visited]
+        if min(middles) < max(middles):
+            routes.append(replace(route, low=min(middles), high=max(middles)))
+    return routes
+
+
+def contrast_of(table: FrameTable, cores: np.ndarray) -> Contrast:
+    """Put the states ``cores`` in the form that selection takes."""
+    biased = [bool(start.bias) for start in table.history.starts]
+    families = table.families(max(1, len(biased) // 20)).tolist()
+    return Contrast(table.history.arrays, table.split(cores), biased, families)

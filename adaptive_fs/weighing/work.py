@@ -1,0 +1,274 @@
+"""Moves a campaign from exploring to pulling, and then to weighing and timing.
+
+Windows spread along a new route until they span it. Then they are let go, and each walker roams the
+whole route under the bias that levels it. These walkers are independent, so their travels and their
+scatter show how well the weights are known. Shots from the barriers give the rates.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from adaptive_fs.biases import Bias, Coordinate, Potential, from_json, to_json
+from adaptive_fs.kinetics.landscape import Profile
+from adaptive_fs.kinetics.paths import Paths
+from adaptive_fs.kinetics.problem import MOST_COORDINATES, EstimationProblem
+from adaptive_fs.kinetics.states import weighted_basins
+from adaptive_fs.kinetics.umbrella import coordinates_of, segments_along
+from adaptive_fs.values import Purpose, Start, State
+from adaptive_fs.weighing import routes as proposals
+from adaptive_fs.weighing.flattening import Sample, flatten
+from adaptive_fs.weighing.routes import Route
+from adaptive_fs.weighing.shots import claim_of, gates, time_barriers
+from adaptive_fs.weighing.windows import place_windows, reach_of, window_rows
+
+# Windows are let go after this many epochs in which they have spread no further. The first shots
+# wait as long again for frames to draw from, and torsions are first explored for as long.
+_STEADY_EPOCHS = 4
+_LEAST_SPREAD = 0.05
+# The bias is renewed once the weighing walkers have run this much more, or the windows' epochs.
+_RENEWAL_GROWTH = 0.2
+# A time may be off by a factor of 3 where a weight may be off by e, and it needs the weight too.
+_TIMING_SHARE = 0.27
+
+
+@dataclass
+class Work:
+    """What is remembered between epochs. The last of ``routes`` may still be ``pulling``.
+
+    ``bias`` levels the others, and was fitted to ``fitted`` weighing segments. ``reach`` is how far
+    the windows have spread, and has been for ``steady`` epochs. ``tried`` names the coordinates
+    that led nowhere.
+    """
+
+    routes: list[Route] = field(default_factory=list)
+    pulling: bool = False
+    reach: float = 0.0
+    steady: int = 0
+    bias: Bias = ()
+    fitted: int = 0
+    gates: list[Bias] = field(default_factory=list)
+    samples: int = 1
+    claimed: list[str] = field(default_factory=list)
+    tried: list[str] = field(default_factory=list)
+    question: str = ""
+
+    def saved(self) -> State:
+        shared: list[Coordinate] = []
+        routes = tuple(tuple(vars(route).values()) for route in self.routes)
+        data = to_json((routes, self.bias, tuple(self.gates)), shared)
+        plain = {k: v for k, v in vars(self).items() if k not in ("routes", "bias", "gates")}
+        return plain | {"data": data, "coordinates": to_json(tuple(shared))}
+
+    @classmethod
+    def restore(cls, saved: State) -> "Work":
+        if not saved:
+            return cls()
+        routes, bias, ensembles = from_json(saved["data"], from_json(saved["coordinates"]))
+        plain: dict[str, Any] = {f.name: saved[f.name] for f in fields(cls) if f.name in saved}
+        return cls([Route(*route) for route in routes], bias=bias, gates=list(ensembles), **plain)
+
+    @property
+    def features(self) -> list[str]:
+        return list(dict.fromkeys(name for route in self.routes for name in route.features))
+
+    @property
+    def is_directed(self) -> bool:
+        """Whether a route comes from the question or the structure, and not from exploring."""
+        return not all(route.is_explored for route in self.routes)
+
+
+class Planner:
+    """Plans one epoch's biased and timing walkers, and updates ``work``.
+
+    Without a question, no barrier is filled beyond ``highest`` kT.
+    """
+
+    def __init__(
+        self, problem: EstimationProblem, work: Work, highest: float, rng: np.random.Generator
+    ) -> None:
+        self._problem, self._work, self._rng = problem, work, rng
+        self._highest = math.inf if problem.question.states else highest
+        seen = set(map(claim_of, problem.history.starts))
+        work.claimed = [claim for claim in work.claimed if claim not in seen]
+        self._levelled: Potential | None = None
+
+    def review_routes(self) -> None:
+        """Let the windows go if they are done, and take up a new route if there is one."""
+        problem, work = self._problem, self._work
+        asked = repr((problem.question.conditions, str(problem.question)))
+        if work.question != asked or self._has_site_moved():
+            self._drop(work.routes)
+            work.question, work.tried = asked, []
+        if work.pulling:
+            self._review_windows()
+        elif self._is_fruitless():
+            self._drop(work.routes[-1:])
+        if not work.pulling and len(work.routes) < MOST_COORDINATES:
+            known = [*work.tried, *(route.coordinate.name for route in work.routes)]
+            if route := next(
+                (r for r in self._proposals() if r.coordinate.name not in known), None
+            ):
+                self._take_up(route)
+
+    def _take_up(self, route: Route) -> None:
+        work = self._work
+        work.routes.append(route)
+        work.pulling, work.reach, work.steady, self._levelled = True, 0.0, 0, None
+
+    def _drop(self, routes: list[Route]) -> None:
+        """Give up the last ``routes``."""
+        work = self._work
+        work.tried += [route.coordinate.name for route in routes]
+        work.routes = work.routes[: len(work.routes) - len(routes)]
+        work.pulling, work.bias, work.gates = False, work.bias[: len(work.routes)], []
+
+    def _has_site_moved(self) -> bool:
+        regions, routes = self._problem.regions, self._work.routes
+        if not (regions and regions.site and routes):
+            return False
+        # A pose that has held the ligand for longer lies far along the route from the old one.
+        here = np.median(self._problem.values[routes[0].coordinate][regions.cores == 0])
+        return bool(here - routes[0].low > (routes[0].high - routes[0].low) / 4)
+
+    def _is_fruitless(self) -> bool:
+        """Whether walkers have long roamed the last route, and have shown one basin along it."""
+        problem = self._problem
+        if problem.regions or not self._is_weighed() or self._work.routes[-1].coordinate.is_angle:
+            return False
+        patience = 3 * len(self._segments("pull"))
+        return len(self._segments("weigh")) > patience and not len(problem.partition.tops[-1])
+
+    def _proposals(self) -> Iterator[Route]:
+        problem, work, regions = self._problem, self._work, self._problem.regions
+        if problem.question.ligand:
+            if regions and regions.site and not work.routes:
+                yield from filter(None, [proposals.site_route(problem.history, regions.site)])
+            return
+        if regions and (declared := list(proposals.declared_routes(problem))):
+            yield from declared
+            return
+        if not work.routes:
+            yield from proposals.fitted_routes(problem, regions.cores)[:1] if regions else ()
+            yield from proposals.contact_routes(problem.history)
+        if not work.is_directed and problem.history.segments[-1].epoch >= _STEADY_EPOCHS:
+            yield from proposals.torsion_routes(problem.history)
+        if not work.routes or (self._is_weighed() and not work.is_directed):
+            yield from proposals.barrier_routes(problem, is_first=not work.routes)
+
+    def _review_windows(self) -> None:
+        problem, work, route = self._problem, self._work, self._work.routes[-1]
+        if not len(segments := self._segments("pull")):
+            return
+        sample = Sample.of(problem, window_rows(problem, segments, _STEADY_EPOCHS - 1))
+        last = flatten(problem, work.routes, sample, self._highest, whole_last=True)[-1]
+        self._levelled = last.potential
+        low, high = reach_of(route, problem.values[route.coordinate][sample.rows])
+        if (reach := (high - low) / (route.high - route.low)) > work.reach + _LEAST_SPREAD:
+            work.reach, work.steady = reach, 0
+        work.steady += 1
+        is_too_high = last.profile(np.array([low, high])).max() > self._highest
+        if is_too_high and len(last.bottoms) < 2 and not route.coordinate.is_angle:
+            self._drop([route])
+        elif work.steady >= _STEADY_EPOCHS:
+            self._release(route, sample, last.profile)
+
+    def _release(self, route: Route, sample: Sample, profile: Profile) -> None:
+        """Weigh along the route if its features were selected, or else along those that were."""
+        problem, work = self._problem, self._work
+        coordinates = [one.coordinate for one in work.routes]
+        values, are_angles = (
+            [problem.values[c] for c in coordinates],
+            [c.is_angle for c in coordinates],
+        )
+        basins = weighted_basins(values, are_angles, *sample)
+        tops = np.searchsorted(profile.grid, basins.tops[-1]).clip(max=len(profile.grid) - 1)
+        is_passable = profile.sampled[tops] & (profile.energy[tops] <= self._highest)
+        selected = {problem.history.names[column] for column in problem.analysis.selected}
+        if route.is_explored and route.coordinate.is_angle and not is_passable.any():
+            self._drop([route])
+        elif selected.issuperset(route.features) or route.coordinate.name.startswith(
+            proposals.FITTED
+        ):
+            self._level(sample)
+            work.pulling, work.fitted, work.gates = False, 0, []
+        else:
+            self._drop([route])
+            for fitted in proposals.fitted_routes(problem, (problem.regions or basins).cores)[:1]:
+                self._take_up(fitted)
+
+    def _level(self, sample: Sample) -> None:
+        found = flatten(self._problem, self._work.routes, sample, self._highest)
+        self._work.bias = tuple(one.potential for one in found)
+
+    def _segments(self, purpose: Purpose) -> np.ndarray:
+        """Return the numbers of the segments that have pulled, or weighed, along the routes."""
+        coordinates = tuple(route.coordinate for route in self._work.routes)
+        return segments_along(self._problem.history, purpose, coordinates)
+
+    def _is_weighed(self) -> bool:
+        umbrella, work = self._problem.umbrella, self._work
+        return bool(work.routes and umbrella and umbrella.coordinates == coordinates_of(work.bias))
+
+    def starts(self, count: int) -> list[Start]:
+        """Return ``count`` starts. There must be a route."""
+        starts = self._pull(count) if self._work.pulling else self._weigh_and_time(count)
+        self._work.claimed += filter(None, map(claim_of, starts))
+        return starts
+
+    def _ends(self, chosen: np.ndarray) -> list[int]:
+        """Return the ``chosen`` segments that nothing continues, the newest first."""
+        table, segments = self._problem.table, self._problem.history.segments
+        is_biased = np.array([bool(start.bias) for start in self._problem.history.starts])
+        tips = np.intersect1d(Paths(table, is_biased).tips, chosen).tolist()
+        claimed = self._work.claimed
+        tips = [tip for tip in tips if str(table.frame(table.offsets[tip + 1] - 1)) not in claimed]
+        return sorted(tips, key=lambda tip: (-segments[tip].epoch, segments[tip].walker))
+
+    def _pull(self, count: int) -> list[Start]:
+        problem, work, route = self._problem, self._work, self._work.routes[-1]
+        segments, values = self._segments("pull"), problem.values[route.coordinate]
+        if len(segments):
+            values = values[window_rows(problem, segments, 1)]
+        reach, tips = reach_of(route, values), self._ends(segments)
+        return place_windows(
+            problem, route, work.bias, self._levelled, reach, tips, count, self._rng
+        )
+
+    def _weigh_and_time(self, count: int) -> list[Start]:
+        problem, work, table = self._problem, self._work, self._problem.table
+        weighed, pulled = self._segments("weigh"), self._segments("pull")
+        n_epochs = len({problem.history.segments[segment].epoch for segment in weighed})
+        is_stale = len(weighed) > work.fitted * (1 + _RENEWAL_GROWTH)
+        if is_stale:
+            rows = np.flatnonzero(np.isin(table.segment_of, weighed))
+            rows = np.union1d(rows, window_rows(problem, pulled, _STEADY_EPOCHS - 1))
+            self._level(Sample.of(problem, rows))
+            work.fitted = len(weighed)
+        if n_epochs >= _STEADY_EPOCHS and self._is_weighed() and (is_stale or not work.gates):
+            work.gates, work.samples = gates(problem, work.routes, work.bias)
+        n_timing = min(math.ceil(_TIMING_SHARE * count - 0.25), count - 1) if work.gates else 0
+
+        # Which walkers pause must not depend on where they are, and windows leave them in order.
+        released = self._ends(pulled)[:count]
+        tips = [*self._ends(weighed), *self._rng.permutation(released).astype(int).tolist()]
+        spares = self._rng.choice(np.append(pulled, weighed)[-count:], count).tolist()
+        reason = f"weighing: along {', '.join(route.coordinate.name for route in work.routes)}"
+        starts = [
+            Start(
+                table.frame(table.offsets[segment + 1] - 1),
+                reason,
+                "kept" if walker < len(tips) else "fresh",
+                purpose="weigh",
+                bias=work.bias,
+            )
+            for walker, segment in enumerate([*tips, *spares][: count - n_timing])
+        ]
+        if not n_timing:
+            return starts
+        return starts + time_barriers(
+            problem, work.gates, work.samples, work.claimed, n_timing, self._rng
+        )

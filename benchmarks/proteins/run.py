@@ -1,0 +1,77 @@
+"""Run whole campaigns through OpenMM, and append each one's answers to a file.
+
+    python benchmarks/proteins/run.py TESTBEDS folding --seeds 1 10 --work runs --out r.jsonl
+    python benchmarks/proteins/run.py TESTBEDS binding --set seeder.name=least-counts ...
+
+Campaigns stay in the work folder, so running again resumes them or only scores them. With --every,
+the answers are also taken after every so many epochs. tables.py reads the file.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+from systems import SYSTEMS
+
+from adaptive_fs import Campaign
+from adaptive_fs.config import parse_assignments
+
+
+def as_it_stood(path, epochs):
+    """Open a campaign as it was after ``epochs``, without the copying that a fork does."""
+    campaign = Campaign.open(path)
+    plans, segments = campaign._record
+    campaign._record = plans[: epochs + 1], [s for s in segments if s.id.epoch <= epochs]
+    return campaign
+
+
+def answers(system, campaign):
+    estimates = campaign.estimates()
+    scores = system.score(estimates)
+    return scores | {
+        "simulated_ns": campaign.plans()[-1].summary["simulated_ps"] / 1000,
+        "reasons": {name: found.reason for name, found in scores.items() if found.reason},
+        "states": [(state.free_energy, state.lifetime) for state in estimates.states],
+        "features": len(campaign.selected_features()),
+        "description": estimates.describe(),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("testbeds", type=Path)
+    parser.add_argument("system", choices=SYSTEMS)
+    parser.add_argument("--seeds", type=int, nargs=2, default=(1, 10), metavar=("FIRST", "LAST"))
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--every", type=int, metavar="EPOCHS")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--out", type=Path, required=True)
+    args = parser.parse_args()
+    system = SYSTEMS[args.system](args.testbeds)
+    overrides = {"execution.workers": 1} | parse_assignments(args.set)
+    for random_seed in range(args.seeds[0], args.seeds[1] + 1):
+        folder = args.work / "-".join([args.system, *args.set, str(random_seed)])
+        folder.mkdir(parents=True, exist_ok=True)
+        system.write(folder, random_seed)
+        began = time.perf_counter()
+        campaign = Campaign.create(folder / "campaign.toml", folder / "out", overrides).run()
+        plans = campaign.plans()
+        result = {
+            "system": args.system,
+            "settings": args.set,
+            "random_seed": random_seed,
+            "truth": {"free_energy": system.free_energy, "lifetime": system.lifetime},
+            "seconds": time.perf_counter() - began,
+            "analysis_seconds": sum(plan.seconds for plan in plans),
+        } | answers(system, campaign)
+        earlier = range(args.every, len(plans) - 1, args.every) if args.every else ()
+        result["curve"] = [answers(system, as_it_stood(campaign.path, n)) for n in earlier]
+        with args.out.open("a") as file:
+            print(json.dumps(result), file=file)
+
+
+if __name__ == "__main__":
+    main()
