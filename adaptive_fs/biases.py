@@ -59,6 +59,9 @@ class Coordinate:
     name: str
     terms: tuple[Term, ...]
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # the terms may hold thousands of contacts
+
     @property
     def is_angle(self) -> bool:
         first = self.terms[0].definition

@@ -28,7 +28,7 @@ from adaptive_fs.seeding.stopping import StopSettings
 from adaptive_fs.selection.problem import Contrast, SelectionProblem
 from adaptive_fs.values import EnergyOracle, History, Start, State
 from adaptive_fs.weighing.routes import contrast_of
-from adaptive_fs.weighing.work import Planner, Work
+from adaptive_fs.weighing.work import Work, WorkPlanner
 
 log = logging.getLogger(__name__)
 
@@ -95,15 +95,14 @@ def decide(
     problem = SeedingProblem(
         analysis, n_exploring, streams("seed"), seeder_state, energies, bool(hosted)
     )
-    try:
-        result = seeder.call("choose", problem)
-    except TooFewData as error:
-        problem.fall_back(error)
-        result = least_counts(problem, n_exploring)
-    offers = read_offers(result, problem, f"chosen by {seeder}", seeder.nonsense)
-    starts = hosted + make_starts(offers, energies, analysis.kt, streams("offers"))
+    starts = hosted + (
+        _explore(problem, seeder, energies, streams("offers")) if n_exploring else []
+    )
 
-    findings = _findings(whole, estimator, stop, state.get("findings", {}))
+    is_same_question = state.get("asked", question.key) == question.key
+    findings = _findings(
+        whole, estimator, stop, state.get("findings", {}) if is_same_question else {}
+    )
     phase = _PHASES[hosted[-1].purpose] if hosted else problem.phase
     summary = {
         **selection,
@@ -119,9 +118,22 @@ def decide(
         "seeder": {"name": seeder.name, "state": problem.state},
         "work": work.saved(),
         "found": [] if regions else _features_with_barriers(analysis, work),
+        "asked": question.key,
         "findings": findings,
     }
     return Decision(starts, new_state, deepcopy(summary))
+
+
+def _explore(
+    problem: SeedingProblem, seeder: Stage, energies: EnergyOracle | None, rng: np.random.Generator
+) -> list[Start]:
+    try:
+        result = seeder.call("choose", problem)
+    except TooFewData as error:
+        problem.fall_back(error)
+        result = least_counts(problem, problem.n_starts)
+    offers = read_offers(result, problem, f"chosen by {seeder}", seeder.nonsense)
+    return make_starts(offers, energies, problem.kt, rng)
 
 
 def _weigh(
@@ -133,9 +145,9 @@ def _weigh(
     rng: np.random.Generator,
 ) -> tuple[Work, list[Start], int]:
     """Return the starts that pull, weigh and time, and how many walkers are left to explore."""
-    work = Work.restore(earlier.saved())
+    work = Work.restore(deepcopy(earlier.saved()))
     try:
-        planner = Planner(problem, work, options.max_barrier_kt, rng)
+        planner = WorkPlanner(problem, work, options.max_barrier_kt, rng)
         planner.review_routes()
         share = options.exploring
         if share is None:
@@ -143,11 +155,11 @@ def _weigh(
             is_open = not (work.is_directed or problem.question.states)
             share = max(promise / 2, LEAST_EXPLORING) if is_open else LEAST_EXPLORING / 2
         count = n_starts - max(round(share * n_starts), 1)
+        if n_starts == 1:  # it does each kind of work by turns
+            count = int(rng.random() >= share)
         count *= bool(work.routes)
         return work, planner.starts(count) if count else [], n_starts - count
-    except TooFewData:
-        return earlier, [], n_starts
-    except NUMERICAL_FAILURES as error:
+    except (TooFewData, *NUMERICAL_FAILURES) as error:
         log.error("No walker is biased this epoch, after %s", one_line(error), exc_info=True)
         return earlier, [], n_starts
 

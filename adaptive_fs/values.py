@@ -134,11 +134,13 @@ class LazySequence(Sequence[Item]):
 class Ligand(NamedTuple):
     """A protein's one ligand, by its residue's label.
 
-    ``bulk_volume`` is the part of the periodic box (nm³) in which it is far from the protein.
+    ``bulk_volume`` is the part of the periodic box (nm³) in which it is far from the protein,
+    which has ``n_residues``.
     """
 
     label: str
     bulk_volume: float
+    n_residues: int = 1
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import mdtraj as md
@@ -146,4 +147,7 @@ def redirect(
                 origin = Frame(segment, int(frames[gaps[row].argmin()]))
                 stand_ins[places[row]] = Start(origin, "nearest to a frame without solvent")
             least = np.minimum(least, gaps.min(axis=1))
-    return [stand_ins.get(place, start) for place, start in enumerate(starts)]
+    moved = list(starts)
+    for place, stand_in in stand_ins.items():
+        moved[place] = replace(stand_in, purpose=starts[place].purpose, bias=starts[place].bias)
+    return moved

@@ -75,11 +75,13 @@ class Stages:
     def settings_for(self, topology: md.Topology) -> Table:
         """Return the config but for [execution], with every provider's defaults filled in."""
         files, dumped = self.files, self.dump(self.config)
-        return {key: dumped[key] for key in dumped if key not in ("execution", "energy")} | {
+        # What is unset stays out, so that a plan of format 1 still matches its settings.
+        unset = ("execution", "energy", "estimator", *["states"] * (not self.config.states))
+        return {key: dumped[key] for key in dumped if key not in unset} | {
             "features": [stage.settings(files) for stage in self.featurizers_for(topology)],
             "selector": self.selector.settings(files),
             "seeder": self.seeder.settings(files),
-            "estimator": self.estimator.settings(files),
+            **({"estimator": self.estimator.settings(files)} if self.config.estimator else {}),
             **({"energy": self.energy.settings(files)} if self.energy else {}),
         }
 

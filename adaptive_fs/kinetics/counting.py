@@ -17,19 +17,20 @@ from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.network import crossings, stationary
 from adaptive_fs.kinetics.paths import Paths
 from adaptive_fs.kinetics.support import CHANCE, LEAST_EVENTS, Stays, bootstrap
-from adaptive_fs.values import Frame
 
 # Paths cut off the share of the passages that is a passage's length over theirs.
 _MOST_CUT_OFF = 0.25
+# By chance, this share of the stays is shorter than this share of the lifetime.
+_BRIEF = 0.05
 _LAGS, _MOST_PAIRS = 24, 20_000
 
 
 class UnbiasedPaths(Paths):
     """The unbiased paths, with the steps that are ``settled``: those that may be counted.
 
-    A seeder favours unusual frames, so its walker is settled only once it has stayed in a state
-    for that state's ``waits`` (frames), as in the decorrelation step of parallel replica dynamics
-    (Voter 1998, Phys. Rev. B 57, R13985). One from an input structure need only reach a core.
+    A start may be unusual, so a walker is settled only once it has stayed in a state for that
+    state's ``waits`` (frames), as in the decorrelation step of parallel replica dynamics (Voter
+    1998, Phys. Rev. B 57, R13985). One whose segment ``is_fair`` need only reach a core.
     """
 
     def __init__(
@@ -38,6 +39,7 @@ class UnbiasedPaths(Paths):
         cores: np.ndarray,
         rng: np.random.Generator,
         waits: np.ndarray | None = None,
+        is_fair: np.ndarray | None = None,
     ) -> None:
         starts = table.history.starts
         super().__init__(table, np.array([not start.bias for start in starts]))
@@ -45,11 +47,12 @@ class UnbiasedPaths(Paths):
         self.multipliers = bootstrap(self.n_units, rng)
         last, steps = self.passages(cores[self.rows]).last, np.arange(len(self.rows))
         self.settled = last >= 0
-        if waits is not None:
-            was_chosen = np.array([isinstance(starts[s].origin, Frame) for s in self.firsts], bool)
+        if waits is not None and is_fair is not None:
             begins = (np.diff(last, prepend=-2) != 0) | (self.age == 0)
             stayed = steps - np.maximum.accumulate(np.where(begins, steps, 0))
-            has_waited = self.settled & (stayed >= np.where(was_chosen[self.path], waits[last], 0))
+            has_waited = self.settled & (
+                stayed >= np.where(is_fair[self.firsts][self.path], 0, waits[last])
+            )
             self.settled = self.passages(np.where(has_waited, 0, -1)).last >= 0
 
     def memories(self, points: np.ndarray, cores: np.ndarray, n_states: int) -> np.ndarray:
@@ -147,6 +150,20 @@ class Counting:
             return (
                 "walkers leave at different rates in the two halves of their segments, so they "
                 "remember their starts; use longer segments, or biased walkers"
+            )
+        return None
+
+    def recrossing(self, states: np.ndarray) -> str | None:
+        """Object if so many stays in ``states`` are brief that the rates are twice too fast."""
+        found, time = self._passages, self._times[0, states].sum() / self.paths.frame_interval
+        own = np.isin(found.source, states)
+        is_whole = own[1:] & (np.diff(self.paths.path[found.arrival]) == 0)
+        brief = int((np.diff(found.arrival)[is_whole] <= _BRIEF * time / own.sum()).sum())
+        count = int(own.sum())
+        if 4 * brief > count and binomtest(brief, count, _BRIEF, "greater").pvalue < CHANCE:
+            return (
+                "many passages are undone at once, so the states' cores touch; declare [states] "
+                "that lie further apart"
             )
         return None
 

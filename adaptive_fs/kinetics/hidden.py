@@ -10,13 +10,13 @@ from scipy.special import comb
 from adaptive_fs.kinetics.problem import EstimationProblem
 from adaptive_fs.kinetics.support import CHANCE
 
-# The least overlap of neighbouring ensembles that Klimovich, Shirts and Mobley (2015) accept.
+# Two equal ensembles have this spectral gap if 1.5% of the samples of each could be the other's.
 _LEAST_OVERLAP = 0.03
 # A tilt of g kT across a level stretch moves the mean by g / √12 σ. If half the walkers feel one of
 # 1 kT, this share of the variance lies between them.
 _LEAST_DISORDER = 1 / 48
 # A few stays are all the evidence there can be of a slow motion, so these tests object sooner.
-_CHANCE, _PERMUTATIONS = 5 * CHANCE, 2000
+_CHANCE, _TRIALS = 5 * CHANCE, 2000
 _MEND = (
     "some slow motion is in no biased feature; declare [states] on features that show it, or run on"
 )
@@ -63,18 +63,16 @@ def count_stuck(lengths: np.ndarray, is_open: np.ndarray) -> int:
 def is_disordered(
     values: np.ndarray, stays: np.ndarray, walkers: np.ndarray, rng: np.random.Generator
 ) -> bool:
-    """Say whether walkers' means of ``values`` differ by more than shuffled stays explain.
+    """Say whether the stays of a walker lean the same way in ``values``, more than by chance.
 
-    ``stays`` numbers each value's stay, and ``walkers`` each stay's walker. This is a permutation
-    test on the variance between walkers.
+    ``stays`` numbers each value's stay, and ``walkers`` each stay's walker. The variance between
+    walkers is set against what it becomes when each stay's sign is flipped at random. Shuffling
+    the stays would not do, since a walker with a long one has room for few others.
     """
     values = values - values.mean()
-    sums, sizes = np.bincount(stays, values), np.bincount(stays).astype(float)
-
-    def between(labels: np.ndarray) -> float:
-        return float((np.bincount(labels, sums) ** 2 / np.bincount(labels, sizes).clip(1)).sum())
-
-    if (seen := between(walkers)) <= _LEAST_DISORDER * (values @ values):
+    sums, sizes = np.bincount(stays, values), np.bincount(walkers, np.bincount(stays)).clip(1)
+    by_walker = sums[:, None] * (walkers[:, None] == np.arange(len(sizes))) / np.sqrt(sizes)
+    if (seen := (by_walker.sum(axis=0) ** 2).sum()) <= _LEAST_DISORDER * (values @ values):
         return False
-    beaten = sum(between(rng.permutation(walkers)) >= seen for _ in range(_PERMUTATIONS))
-    return beaten < _CHANCE * _PERMUTATIONS
+    flipped = ((rng.choice([-1.0, 1.0], (_TRIALS, len(sums))) @ by_walker) ** 2).sum(axis=1)
+    return bool(np.mean(flipped >= seen * (1 - 1e-9)) < _CHANCE)

@@ -86,8 +86,12 @@ class Profile:
         count = len(tops) + 1 - (self.is_angle and len(tops) > 0)
         floors = np.full(count, np.inf)
         np.minimum.at(floors, np.searchsorted(tops, self.grid) % count, self.energy)
+        rims = np.full(count, np.inf)
+        for side in (0, 1):
+            np.minimum.at(rims, (np.arange(len(tops)) + side) % count, self(tops))
+        brims = floors + np.minimum(_CORE_HEIGHT, (rims - floors) / 2)
         basins = np.searchsorted(tops, values) % count
-        return basins, self(values) < floors[basins] + _CORE_HEIGHT
+        return basins, self(values) < brims[basins]
 
     def width(self, top: float) -> float:
         """Return σ of the barrier's top: a parabola has fallen by 1 kT at √2 σ."""

@@ -36,6 +36,8 @@ class TestedModel:
         self._problem, self._partition = problem, (partition := problem.partition)
         self._size = len(partition.names)
         self._counting, self._umbrella = problem.counting, problem.umbrella
+        if self._umbrella and self._counting.is_connected and self._is_idle(self._umbrella):
+            self._umbrella = None
         self._source: Umbrella | Counting = self._umbrella or self._counting
         self._mend = "run on" if self._umbrella else _MEND_UNBIASED
         self._paths = paths = self._source.paths
@@ -48,12 +50,20 @@ class TestedModel:
             self.weights[paths.rows] = problem.every_passage(partition).weights
         self._masses = np.bincount(partition.labels, self.weights, self._size)
 
+    def _is_idle(self, umbrella: Umbrella) -> bool:
+        """Whether unbiased walkers have made more passages, as after the bias was turned off."""
+        passages = umbrella.paths.passages(self._partition.cores[umbrella.paths.rows])
+        epochs = [segment.epoch for segment in self._problem.history.segments]
+        is_over = epochs[umbrella.paths.tips.max()] < epochs[-1]
+        return is_over and len(passages.arrival) < self._counting.events.sum()
+
     def free_energy(self, part: np.ndarray, other: np.ndarray) -> Interval:
         amounts = np.column_stack([part, other]).astype(float)[self._paths.rows]
         weighted = amounts * self._source.weights[:, None]
         if not weighted.any(axis=0).all():
             return withheld(f"no walker has been there that had forgotten its start; {self._mend}")
-        if doubt := self._travel_doubt(self._states_under(weighted)) or self._mixing_doubt(amounts):
+        states = np.union1d(self._states_under(weighted), self._unweighed_states(part, other))
+        if doubt := self._travel_doubt(states) or self._mixing_doubt(amounts):
             return withheld(doubt)
         with np.errstate(divide="ignore", invalid="ignore"):
             whole, early, late = (
@@ -76,6 +86,13 @@ class TestedModel:
         held = np.array([np.bincount(labels, column, self._size) for column in weighted.T])
         least = _BEARING * np.minimum(held.sum(axis=1, keepdims=True), self._masses)
         return np.flatnonzero(((held >= least) & (held > 0)).any(axis=0))
+
+    def _unweighed_states(self, *amounts: np.ndarray) -> np.ndarray:
+        """Return the states that have no weight, though their frames are among ``amounts``."""
+        labels = self._partition.labels
+        weighed = np.bincount(labels[self._paths.rows], self._source.weights, self._size) > 0
+        held = np.max([np.bincount(labels, amount, self._size) for amount in amounts], axis=0)
+        return np.flatnonzero(~weighed & (held > _BEARING * np.bincount(labels, None, self._size)))
 
     @cached_property
     def _bias_doubt(self) -> str | None:
@@ -129,10 +146,12 @@ class TestedModel:
         if self._umbrella is None:
             return counted
         shot = self._shot(cores, sources, targets)
-        if shot.known and shot.low > counting.stays(sources, targets).lifetime(CHANCE).high:
+        longest = counting.stays(sources, targets).lifetime(CHANCE).high
+        shortest = counting.departures(sources, partition.labels).lifetime(CHANCE).low
+        if shot.known and (shot.low > longest or shot.high < shortest):
             return withheld(
-                "unbiased walkers got there more often than the shots allow, perhaps by a route "
-                "that the biased coordinates miss; declare [states] on features that show it",
+                "the stays of unbiased walkers contradict the shots, perhaps for a motion that "
+                "the biased coordinates miss; declare [states] on features that show it",
                 0,
             )
         if shot.known or not counted.known:
@@ -171,16 +190,16 @@ class TestedModel:
             return withheld(f"{reason}; {_MEND_UNBIASED}", low)
         others = np.setdiff1d(np.arange(len(counting.events)), targets)
         unweighed = self._travel_doubt(sources) if len(sources) > 1 else None
-        if doubt := counting.doubt(others) or unweighed:
+        if doubt := counting.doubt(others) or counting.recrossing(others) or unweighed:
             return withheld(doubt, 0)
         return _time(self._mean_time(counting.rates, sources, targets), counting.paths.n_units, low)
 
     @cached_property
     def _shots(self) -> Shots:
-        problem, cores = self._problem, self._partition.cores
+        problem, partition = self._problem, self._partition
         assert self._umbrella
         rng = problem.rng("shots")
-        return Shots(problem.table, problem.values, self._umbrella, cores, problem.kt, rng)
+        return Shots(problem.table, problem.values, self._umbrella, partition, problem.kt, rng)
 
     @cached_property
     def _populations(self) -> np.ndarray:
@@ -196,11 +215,8 @@ class TestedModel:
         ends = [np.isin(self._partition.labels, states) for states in (sources, targets)]
         if not (energy := self.free_energy(*ends)).known:
             return withheld(str(energy.reason), 0)
-        rates = (found.flux + found.undecided / 2) / self._populations[:, :, None]
-        logs = self._mean_time(rates, sources, targets)
-        slowest = self._mean_time(found.flux[:1] / self._populations[0, :, None], sources, targets)
-        n_units = min(self._paths.n_units, len(found.ends))
-        return _time(logs, n_units, 0, undecided=abs(float(slowest[0] - logs[0])))
+        logs = self._mean_time(found.flux / self._populations[:, :, None], sources, targets)
+        return _time(logs, min(self._paths.n_units, len(found.ends)), 0)
 
     def timescales(self) -> list[Interval]:
         """Give those of the network of states, once every state's lifetime is known."""
@@ -217,7 +233,7 @@ class TestedModel:
         rates, events, n_units = self._counting.rates, self._counting.events, self._paths.n_units
         if self._umbrella:
             found = self._shots.between(cores, self._size)
-            shot = (found.flux + found.undecided / 2) / self._populations[:, :, None]
+            shot = found.flux / self._populations[:, :, None]
             is_shot = found.events >= np.minimum(events, LEAST_EVENTS)
             rates, events = np.where(is_shot, shot, rates), np.where(is_shot, found.events, events)
         pairs = [pair for a in numbers[1:, None] for pair in ((a, numbers[:1]), (numbers[:1], a))]
@@ -226,6 +242,6 @@ class TestedModel:
         return [_time(logs, n_units, 0) for logs in np.log(network.relaxation_times(rates)).T]
 
 
-def _time(logs: np.ndarray, n_units: int, low: float, undecided: float = 0.0) -> Interval:
-    found = judge(logs[0], reach(standard_error(logs, n_units), n_units) + undecided)
+def _time(logs: np.ndarray, n_units: int, low: float) -> Interval:
+    found = judge(logs[0], reach(standard_error(logs, n_units), n_units))
     return found.exp() if found.known else withheld(str(found.reason), low)

@@ -43,11 +43,11 @@ class Paths:
         ending_in: dict[int, list[int]] = {}
         for segment in np.flatnonzero(chosen).tolist():
             is_kept = table.history.starts[segment].velocities == "kept"
-            path = ending_in.pop(int(table.parents[segment]), None) if is_kept else None
+            path = ending_in.pop(int(table.origins[segment]), None) if is_kept else None
             if path is None:
                 paths.append(path := [])
             path.append(segment)
-            ending_in[segment] = path
+            ending_in[int(table.offsets[segment + 1]) - 1] = path
         self.firsts, self.tips = (np.array([path[i] for path in paths], int) for i in (0, -1))
         offsets = table.offsets
         pieces = [

@@ -1,6 +1,7 @@
 """What an estimator is given, and what it gives back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
 
@@ -8,13 +9,11 @@ import numpy as np
 
 from adaptive_fs.kinetics import states
 from adaptive_fs.kinetics.analysis import Analysis
-from adaptive_fs.kinetics.cells import find_cells
 from adaptive_fs.kinetics.coordinates import CoordinateValues
 from adaptive_fs.kinetics.counting import Counting, UnbiasedPaths
 from adaptive_fs.kinetics.frames import FrameTable
-from adaptive_fs.kinetics.landscape import LEAST_BARRIER, Profile
-from adaptive_fs.kinetics.pcca import memberships
-from adaptive_fs.kinetics.profiles import N_BINS
+from adaptive_fs.kinetics.landscape import Profile
+from adaptive_fs.kinetics.pcca import bisect
 from adaptive_fs.kinetics.question import Question, Regions
 from adaptive_fs.kinetics.space import cluster, cluster_count, tica_lag
 from adaptive_fs.kinetics.states import Partition
@@ -23,8 +22,6 @@ from adaptive_fs.kinetics.umbrella import Umbrella, weighing_segments
 
 MOST_COORDINATES = 4
 """States are combinations of basins along at most this many coordinates."""
-
-_CORE_MEMBERSHIP = 0.9
 
 
 class Model(Protocol):
@@ -117,15 +114,14 @@ class EstimationProblem:
         values = [self.values[one] for one in umbrella.coordinates] if umbrella else []
         if self.regions:
             return states.of_question(self.question.states, self.regions, profiles, values)
+        count = self.analysis.settings.n_states
+        tops: Sequence[np.ndarray] = ()
         if umbrella:
             are_angles = [one.is_angle for one in umbrella.coordinates]
-            found = states.weighted_basins(
-                values, are_angles, umbrella.paths.rows, umbrella.weights
-            )
-        else:
-            found = self._drift_basins()
-        if count := self.analysis.settings.n_states:
-            found = self._lumps(count, found.tops)
+            found = states.of_basins(values, are_angles, umbrella.paths.rows, umbrella.weights)
+            tops = found.tops
+        if count or not umbrella:
+            found = self._lumps(count, tops)
         if umbrella:
             labels, size = found.labels[umbrella.paths.rows], len(found.names)
             return found.ranked(np.bincount(labels, umbrella.weights, size))
@@ -141,35 +137,20 @@ class EstimationProblem:
         """The passages between the states of the walkers that have forgotten their starts."""
         cores, size, rng = self.partition.cores, len(self.partition.names), self.rng("counting")
         waits = UnbiasedPaths(self.table, cores, rng).memories(self.coordinates, cores, size)
-        return Counting(UnbiasedPaths(self.table, cores, rng, waits), cores, size)
-
-    def _lumps(self, count: int, tops: Sequence[np.ndarray]) -> Partition:
-        shares = memberships(self.table, self._clusters, self.lag, count)[self._clusters, :count]
-        labels = np.unique(shares.argmax(axis=1), return_inverse=True)[1]
-        in_core = (shares.max(axis=1) > _CORE_MEMBERSHIP) | (count == 1)
-        return states.numbered(labels, np.where(in_core, labels, -1), tops)
-
-    def _drift_basins(self) -> Partition:
-        """Without weights, take the basins that the drift of the selected features shows."""
-        variables, drift = self.analysis.variables, self.analysis.profiles
-        allowed = drift.barriers.max(axis=1) >= LEAST_BARRIER
-        allowed[: len(variables.sources)] &= np.isin(variables.sources, self.analysis.selected).any(
-            1
-        )
-        switches = find_cells(variables, drift, allowed).switches[:MOST_COORDINATES]
-        if not len(switches):
-            everywhere = np.zeros(self.table.n_rows, int)
-            return states.numbered(everywhere, everywhere)
-        grid, values = np.arange(N_BINS, dtype=float), variables.take(switches).T
-        landscapes = [
-            (
-                Profile(grid, drift.free_energy[j], drift.count[j] > 0),
-                grid[drift.barriers[j] >= LEAST_BARRIER],
-            )
-            for j in switches
+        # Nobody could have picked the starts of independent runs for being about to bind.
+        is_fair = [
+            bool(self.question.ligand) and isinstance(s.origin, int) for s in self.history.starts
         ]
-        places = list(map(drift.place, switches, values))
-        found = states.of_basins(places, lambda place, _: landscapes[place])
-        labels, cores = np.zeros(self.table.n_rows, int), np.full(self.table.n_rows, -1)
-        labels[self.is_unbiased], cores[self.is_unbiased] = found.labels, found.cores
-        return states.numbered(labels, cores)
+        paths = UnbiasedPaths(self.table, cores, rng, waits, np.array(is_fair))
+        return Counting(paths, cores, size)
+
+    def _lumps(self, count: int | None, tops: Sequence[np.ndarray]) -> Partition:
+        """Lump the clusters. Under a bias, only a ``count`` of states can say when to stop."""
+        table, clusters = self.table, self._clusters
+        if not count:
+            table, clusters = self.analysis.table, clusters[self.is_unbiased]
+        seen, own = np.unique(clusters, return_inverse=True)
+        labels, is_inside = np.zeros((2, self._clusters.max() + 1), int)
+        labels[seen], is_inside[seen] = bisect(table, own, self.lag, count)
+        labels, is_inside = labels[self._clusters], is_inside[self._clusters] > 0
+        return replace(states.of_clouds(self.coordinates, labels, is_inside, not count), tops=tops)

@@ -13,6 +13,7 @@ from adaptive_fs.kinetics.sites import Site, distance_columns, find_site, in_bul
 from adaptive_fs.values import Ligand
 
 Kind = Literal["binding", "states"]
+_ENOUGH_RESIDUES = 150
 BOUND, UNBOUND = "bound", "unbound"
 
 
@@ -51,11 +52,17 @@ class Question:
                 conditions[name] = read_condition(text, names)
             except InputError as error:
                 raise InputError(f"states.{name}: {error}") from None
-        can_bind = bool(ligand and ligand.bulk_volume and distance_columns(names, ligand.label))
+        # Distances to a part of the protein cannot tell the bulk from the rest of its surface.
+        can_bind = bool(
+            ligand
+            and ligand.bulk_volume
+            and len(distance_columns(names, ligand.label))
+            >= min(ligand.n_residues, _ENOUGH_RESIDUES)
+        )
         if kind == "binding" and (conditions or not can_bind):
             raise InputError(
                 'question = "binding" needs a protein with one ligand, a periodic box with bulk, '
-                "the ligand-ca-distances among the features, and no [states]"
+                "its whole ligand-ca-distances among the features, and no [states]"
             )
         return cls(conditions, ligand if can_bind and not conditions and kind != "states" else None)
 
@@ -63,6 +70,12 @@ class Question:
     def states(self) -> list[str]:
         """The names of the states that are asked about; none if they are to be found."""
         return [BOUND, UNBOUND] if self.ligand else list(self.conditions)
+
+    @property
+    def key(self) -> str:
+        """Text that changes when the question does."""
+        limits = [[[r[1:] for r in ranges] for ranges in one] for one in self.conditions.values()]
+        return f"{self} {limits}"
 
     def __str__(self) -> str:
         if self.ligand:

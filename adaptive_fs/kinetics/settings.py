@@ -20,7 +20,7 @@ class ModelSettings(Options):
         None,
         ge=1,
         le=50,
-        description="Lump the clusters into this many states by PCCA+, instead of finding basins.",
+        description="Number of metastable states, where no question names them.",
     )
     twists: bool | None = Field(
         None, exclude=True, description="Has no effect; campaigns of format 1 may hold it."

@@ -23,28 +23,28 @@ from adaptive_fs.kinetics.coordinates import CoordinateValues, potential_energy
 from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.network import crossings
 from adaptive_fs.kinetics.paths import Paths
+from adaptive_fs.kinetics.states import Partition
 from adaptive_fs.kinetics.support import LEAST_EVENTS, bootstrap
 from adaptive_fs.kinetics.umbrella import Umbrella, coordinates_of
 from adaptive_fs.values import Probe
 
-_MOST_UNDECIDED = 0.15
-# A path must be sampled about this often between its cores, or its time on the top is missed.
-_LEAST_SAMPLES = 4
+# These few are taken to end on the side that they are on.
+_MOST_UNDECIDED = 0.05
+# A path that is mostly seen once on the barrier may as well not be seen there at all.
+_LEAST_SAMPLES = 2
 
 
 class Flux(NamedTuple):
     """``flux`` is (1 + replicates, states, states) in 1/ps, and ``events`` counts its paths.
 
-    ``undecided`` is the most that unfinished shots could still add to the estimate's flux.
-    ``ends`` has the (shots, 2) cores that were reached, and ``lengths`` each shot's samples
-    between them, which is −1 for one that began in a core. ``shares`` is what each adds.
+    ``ends`` has the (shots, 2) cores that were reached, and ``shares`` what each shot would add.
+    ``samples`` is how often each was seen on the barrier, by Kish's count; 0 if it began in a core.
     """
 
     flux: np.ndarray
     events: np.ndarray
-    undecided: np.ndarray
     ends: np.ndarray
-    lengths: np.ndarray
+    samples: np.ndarray
     shares: np.ndarray
 
 
@@ -83,7 +83,7 @@ def _probed(
 
 
 class Shots:
-    """The shots that are old enough to have mostly reached ``cores``, the states' own.
+    """The shots that are old enough to have mostly reached the cores of ``partition``.
 
     Shots are left out by the epoch of their launch and never for being slow, which would favour
     the quick ones.
@@ -94,13 +94,13 @@ class Shots:
         table: FrameTable,
         values: CoordinateValues,
         umbrella: Umbrella,
-        cores: np.ndarray,
+        partition: Partition,
         kt: float,
         rng: np.random.Generator,
     ) -> None:
         history, self._halves = table.history, (halves := Halves(table))
         self._interval = history.frame_interval
-        self._ends, self._ages = halves.first_hits(cores[halves.rows])
+        self._ends, self._ages = halves.first_hits(partition.cores[halves.rows])
         shots = [history.starts[first].shot for first in halves.firsts[halves.pairs[:, 0]]]
         is_current = [bool(s and coordinates_of(s.ensemble) == umbrella.coordinates) for s in shots]
         pairs = halves.pairs[is_current]
@@ -108,6 +108,8 @@ class Shots:
         epochs = np.array([history.segments[first].epoch for first in firsts], int)
         is_open = (self._ends[pairs] < 0).any(axis=1)
         ripe = [e for e in np.unique(epochs) if is_open[epochs <= e].mean() <= _MOST_UNDECIDED]
+        sides = partition.labels[halves.rows[halves.offsets + halves.lengths - 1]]
+        self._ends = np.where(self._ends < 0, sides, self._ends)
         kept = epochs <= max(ripe, default=0)
         self._n_launched, self._pairs = len(kept), pairs[kept]
 
@@ -129,19 +131,18 @@ class Shots:
         amounts = odds(lambda coordinate: values[coordinate][umbrella.paths.rows])
         means = umbrella.totals(np.column_stack([np.ones(len(amounts)), amounts]))
         self._densities = np.bincount(np.array(drawn, int)) * means[:, :1] / means[:, 1:]
-        # The mean of h over the interval that ends at each step, by the trapezium rule.
+        # The sums of h Δt, and of (density Δt)², over the frame interval that ends at each step.
         at_frames = odds(lambda coordinate: values[coordinate][halves.rows])
-        self._odds = (at_frames + np.roll(at_frames, 1, axis=0)) / 2
-        self._samples = np.ones(len(halves.rows))
+        squares = (at_frames @ self._densities[0]) ** 2
+        self._odds, self._squares = ((x + np.roll(x, 1, axis=0)) / 2 for x in (at_frames, squares))
         step_of = np.zeros(table.n_rows, int)
         step_of[halves.rows] = np.arange(len(halves.rows))
         for probe, (rows, recorded) in _probed(table, umbrella.coordinates).items():
-            between = odds(
-                dict(zip(probe.coordinates, np.moveaxis(recorded, 2, 0), strict=True)).__getitem__
-            )
-            steps = step_of[rows]
-            self._odds[steps] = (self._odds[steps] + between[:, :-1].sum(axis=1)) / probe.per_frame
-            self._samples[steps] = probe.per_frame
+            by_coordinate = dict(zip(probe.coordinates, np.moveaxis(recorded, 2, 0), strict=True))
+            inner, steps = odds(by_coordinate.__getitem__)[:, :-1], step_of[rows]
+            self._odds[steps] = (self._odds[steps] + inner.sum(axis=1)) / probe.per_frame
+            self._squares[steps] += ((inner @ self._densities[0]) ** 2).sum(axis=1)
+            self._squares[steps] /= probe.per_frame**2
         self._multipliers = bootstrap(max(len(self._pairs), 1), rng)[:, : len(self._pairs)]
 
     def between(self, cores: np.ndarray, n_states: int) -> Flux:
@@ -152,20 +153,17 @@ class Shots:
         is_inside = (halves.age > 0) & (halves.age <= ages[halves.path])
         sums = np.zeros((len(ends), self._odds.shape[1]))
         np.add.at(sums, halves.path[is_inside], self._odds[is_inside])
-        samples = np.bincount(halves.path, is_inside * self._samples, len(ends))
+        squares = np.bincount(halves.path, is_inside * self._squares, len(ends))[pairs].sum(axis=1)
         times = self._interval * self._densities @ sums[pairs].sum(axis=1).T
         each = np.divide(self._multipliers, 2 * times, out=np.zeros_like(times), where=times > 0)
 
         flux, events = np.zeros((len(each), n_states, n_states)), np.zeros((n_states,) * 2, int)
-        undecided = np.zeros((n_states, n_states))
-        for shot, (a, b) in enumerate(np.sort(ends[pairs], axis=1).tolist()):
-            if a < 0:
-                undecided[b if b >= 0 else slice(None)] += each[0, shot]
-            elif a != b:
+        for shot, (a, b) in enumerate(ends[pairs].tolist()):
+            if a != b:
                 flux[:, [a, b], [b, a]] += each[:, [shot]]
                 events[[a, b], [b, a]] += 1
-        undecided = np.maximum(undecided, undecided.T) * (1 - np.eye(n_states))
-        return Flux(flux, events, undecided, ends[pairs], samples[pairs].sum(axis=1) - 1, each[0])
+        samples = (times[0] / self._interval) ** 2 / squares.clip(1e-300)
+        return Flux(flux, events, ends[pairs], samples, each[0])
 
     def doubt(self, found: Flux, sources: np.ndarray, targets: np.ndarray) -> str | None:
         """Say why the flux from the states ``sources`` to ``targets`` is unsound, if it is."""
@@ -181,12 +179,12 @@ class Shots:
                 "declare [states] on features that tell the sides apart better"
             )
         own = np.isin(found.ends, [*sources, *targets]).any(axis=1)
-        if np.mean(found.lengths[own] < 0) > 0.5:
+        if np.mean(found.samples[own] == 0) > 0.5:
             return (
                 "the shots mostly begin inside the source or the target; keep both off the barrier"
             )
-        paths = own & (found.ends[:, 0] != found.ends[:, 1]) & (found.ends >= 0).all(axis=1)
-        if np.average(found.lengths[paths], weights=found.shares[paths]) < _LEAST_SAMPLES:
+        paths = own & (found.ends[:, 0] != found.ends[:, 1])
+        if np.average(found.samples[paths], weights=found.shares[paths]) < _LEAST_SAMPLES:
             return (
                 "the transition paths are too quick for even the probes to follow; start "
                 "anew with a shorter sampling.frame_interval"

@@ -19,8 +19,8 @@ BULK_DISTANCE = 1.2
 # A pose is the distances to the first shell of residues. A shift s changes those by s / √3 (RMS),
 # so the core reaches about 0.2 nm from the pose, and the bound state about 0.45 nm.
 _SHELL, _CORE, _BOUND = 8, 0.12, 0.25
-# A count of one or two escapes leaves a lifetime open by more than this factor.
-_ALIKE = 2
+# Fewer than three escapes leave a lifetime open by more than this factor.
+_ALIKE = 5
 _BLOCK_FRAMES, _MOST_POSES, _GRID = 20, 200, 20
 
 
@@ -46,7 +46,7 @@ def ligand_of(frame: md.Trajectory) -> Ligand | None:
     if label is None or frame.unitcell_vectors is None:
         return None
     alpha_carbons = frame.xyz[0, structure_of(frame.topology).alpha_carbons]
-    return Ligand(label, bulk_volume(alpha_carbons, frame.unitcell_vectors[0]))
+    return Ligand(label, bulk_volume(alpha_carbons, frame.unitcell_vectors[0]), len(alpha_carbons))
 
 
 def bulk_volume(alpha_carbons: np.ndarray, box: np.ndarray) -> float:

@@ -1,15 +1,16 @@
 """Divides the frames among states: those of the question, or the basins that were found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import permutations
 
 import numpy as np
 
 from adaptive_fs.kinetics.landscape import Profile
 from adaptive_fs.kinetics.question import Regions
 
-Landscape = Callable[[int, np.ndarray], tuple[Profile, np.ndarray]]
-"""Gives the profile and the barriers along a coordinate, by its number, among some of the rows."""
+# In standard deviations. The halves of a harmonic well are 2.7 apart, and of a level stretch 3.5.
+_LEAST_SEPARATION = 4.0
 
 
 @dataclass(frozen=True)
@@ -35,43 +36,61 @@ def numbered(labels: np.ndarray, cores: np.ndarray, tops: Sequence[np.ndarray] =
     return Partition([f"state {n}" for n in range(labels.max() + 1)], labels, cores, tops)
 
 
-def of_basins(values: Sequence[np.ndarray], landscape: Landscape) -> Partition:
+def of_basins(
+    values: Sequence[np.ndarray], are_angles: Sequence[bool], rows: np.ndarray, weights: np.ndarray
+) -> Partition:
     """Divide by the basins along the first coordinate, each of those along the next, and so on.
 
     A rare basin of one coordinate can lie where another is seldom found otherwise, so each part has
-    a profile of its own. ``landscape`` gives it, and its barriers.
+    a profile of its own, from the ``weights`` of ``rows``.
     """
     labels, in_core, tops = np.zeros(len(values[0]), int), np.ones(len(values[0]), bool), []
-    for place, own in enumerate(values):
-        finer, found = np.zeros_like(labels), []
-        for part in np.unique(labels):
+    for own, is_angle in zip(values, are_angles, strict=True):
+        finer, found = labels.copy(), np.zeros(0)
+        for part in np.unique(labels[rows]):
             inside = labels == part
-            profile, barriers = landscape(place, inside)
+            profile = Profile.of(own[rows[inside[rows]]], weights[inside[rows]], is_angle)
+            barriers = profile.tops(bottoms := profile.minima())
             basins, is_low = profile.basins(own[inside], barriers)
-            finer[inside] = finer.max() + 1 + basins
-            if len(barriers):
+            if len(bottoms) == len(np.unique(basins[is_low & in_core[inside]])) > 1:
+                finer[inside] = finer.max() + 1 + basins
                 in_core[inside] &= is_low
-                found += [top for top in profile.passes(barriers) if _is_new(top, found, profile)]
+                for top in profile.passes(barriers):
+                    if np.all(np.abs(profile.apart(found, top)) > profile.width(top)):
+                        found = np.append(found, top)
         labels = np.unique(finer, return_inverse=True)[1]
-        tops.append(np.array(found))
+        tops.append(found)
     return numbered(labels, np.where(in_core, labels, -1), tops)
 
 
-def _is_new(top: float, known: list[float], profile: Profile) -> bool:
-    return bool(np.all(np.abs(profile.apart(np.array(known), top)) > profile.width(top)))
-
-
-def weighted_basins(
-    values: Sequence[np.ndarray], are_angles: Sequence[bool], rows: np.ndarray, weights: np.ndarray
+def of_clouds(
+    points: np.ndarray, labels: np.ndarray, is_inside: np.ndarray, merge: bool
 ) -> Partition:
-    """Find the basins that the ``weights`` of ``rows`` give."""
+    """Give cores to states that are clouds of (rows, dim) ``points``, judged by their insides.
 
-    def landscape(place: int, inside: np.ndarray) -> tuple[Profile, np.ndarray]:
-        kept = inside[rows] if inside[rows].any() else np.ones(len(rows), bool)
-        profile = Profile.of(values[place][rows[kept]], weights[kept], are_angles[place])
-        return profile, profile.tops(profile.minima())
-
-    return of_basins(values, landscape)
+    A core is the half of its cloud that lies furthest from the others along Fisher's discriminants,
+    so that neither noise nor a recrossing passes for a passage. With ``merge``, clouds that are
+    not well apart are one state: a few short paths leave gaps in any slow motion.
+    """
+    while True:
+        labels = np.unique(labels, return_inverse=True)[1]
+        clouds = [points[(labels == n) & is_inside].astype(float) for n in range(labels.max() + 1)]
+        means = [cloud.mean(axis=0) for cloud in clouds]
+        jitter = 1e-6 * np.diag(points.var(axis=0) + 1e-12)
+        spreads = [np.atleast_2d(np.cov(cloud.T, bias=True)) + jitter for cloud in clouds]
+        progress, closest = np.full(len(points), -np.inf), (np.inf, 0, 0)
+        for a, b in permutations(range(len(clouds)), 2):
+            axis = np.linalg.solve(spreads[a] + spreads[b], means[b] - means[a])
+            axis /= max(axis @ (means[b] - means[a]), 1e-150)
+            own = labels == a
+            progress[own] = np.maximum(progress[own], (points[own] - means[a]) @ axis)
+            widest = max(axis @ spreads[a] @ axis, axis @ spreads[b] @ axis, 1e-300)
+            closest = min(closest, (widest**-0.5, a, b))
+        if not merge or closest[0] >= _LEAST_SEPARATION:
+            break
+        labels = np.where(labels == closest[2], closest[1], labels)
+    brims = np.array([np.median(progress[(labels == n) & is_inside]) for n in range(len(clouds))])
+    return numbered(labels, np.where(is_inside & (progress <= brims[labels]), labels, -1))
 
 
 def state_positions(
@@ -92,14 +111,14 @@ def of_question(
 ) -> Partition:
     """Keep the question's cores, and put the barriers between them along each coordinate.
 
-    A declared state gets the frames on its side of the barriers. A site has a rim of its own.
+    A state gets the frames on its side of the barriers.
     """
     cores, labels = regions.cores, regions.nearest
     tops = [
         profile.tops(state_positions(profile, own, cores, len(names)))
         for profile, own in zip(profiles, values, strict=True)
     ]
-    if tops and regions.site is None:
+    if any(map(len, tops)):
         basins = tuple(basin for basin, _ in map(Profile.basins, profiles, values, tops))
         cell = np.ravel_multi_index(basins, [len(own) + 1 for own in tops])
         tally = np.zeros((cell.max() + 1, len(names)))

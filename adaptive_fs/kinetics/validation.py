@@ -50,7 +50,7 @@ def chapman_kolmogorov(problem: EstimationProblem) -> ChapmanKolmogorov:
     states = active[problem.microstates]
     members = np.zeros((markov.n_states, size))
     members[states[states >= 0], labels[states >= 0]] = 1
-    most = max(problem.analysis.table.span // problem.lag, 1)
+    most = max(problem.analysis.table.span // (2 * problem.lag), 1)
     powers = np.unique(np.linspace(0, most, _MOST_LAGS + 1).round().astype(int))
     estimated, predicted = np.zeros((2, len(powers), size, size))
     for place, power in enumerate(powers.tolist()):

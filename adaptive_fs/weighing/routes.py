@@ -1,12 +1,13 @@
 """Which coordinates to bias along: those of the question, of the structure, or with a barrier."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from adaptive_fs.biases import Contacts, Coordinate, Distance, Term, Torsion
+from adaptive_fs.errors import TooFewData
 from adaptive_fs.features.naming import torsion_of
 from adaptive_fs.kinetics.conditions import Range
 from adaptive_fs.kinetics.frames import FrameTable
@@ -17,7 +18,7 @@ from adaptive_fs.selection.committor import fit_committor
 from adaptive_fs.selection.contrast import Contrast, taken_as_logarithms
 from adaptive_fs.values import History
 
-FITTED = "committor"
+FITTED = "the committor fitted at segment"
 
 # An unfolded chain keeps about this share of its native contacts.
 _UNFOLDED = 0.15
@@ -135,7 +136,7 @@ def _is_explained(sides: np.ndarray, labels: np.ndarray) -> bool:
 
 
 def _terms(
-    history: History, columns: np.ndarray, slopes: np.ndarray, logarithms: Sequence[bool]
+    history: History, columns: Iterable[int], slopes: np.ndarray, logarithms: Sequence[bool]
 ) -> list[Term]:
     names = [history.names[column] for column in columns]
     return [
@@ -145,25 +146,22 @@ def _terms(
     ]
 
 
-def fitted_routes(problem: EstimationProblem, cores: np.ndarray) -> list[Route]:
-    """Return linear committors between ``cores``, on the selected features that can be forces."""
-    history = problem.history
-    columns = np.array(
-        [c for c in problem.analysis.selected if history.names[c] in history.definitions]
-    )
-    if not len(columns) or len(np.unique(cores[cores >= 0])) < 2:
-        return []
+def fitted_route(problem: EstimationProblem, cores: np.ndarray) -> Route | None:
+    """Return a linear committor between ``cores``, on the selected features that can be forces."""
+    history, contrast = problem.history, contrast_of(problem.table, cores)
+    columns = [int(c) for c in problem.analysis.selected if history.names[c] in history.definitions]
+    if not columns:
+        return None
     logarithms = taken_as_logarithms([history.names[column] for column in columns])
-    contrast, routes = contrast_of(problem.table, cores), []
-    for number, slopes in enumerate(fit_committor(contrast, columns.tolist(), logarithms), 1):
-        route = linear_route(
-            f"{FITTED} {number}", _terms(history, columns, slopes, logarithms), 0, 1
-        )
-        values = problem.values[route.coordinate]
-        middles = [float(np.median(values[cores == state])) for state in contrast.visited]
-        if min(middles) < max(middles):
-            routes.append(replace(route, low=min(middles), high=max(middles)))
-    return routes
+    try:
+        slopes = fit_committor(contrast, columns, logarithms)[-1]
+    except TooFewData:
+        return None
+    terms = _terms(history, columns, slopes, logarithms)
+    route = linear_route(f"{FITTED} {len(history.segments)}", terms, 0, 1)
+    values = problem.values[route.coordinate]
+    middles = [float(np.median(values[cores == state])) for state in contrast.visited]
+    return replace(route, low=min(middles), high=max(middles)) if np.ptp(middles) else None
 
 
 def contrast_of(table: FrameTable, cores: np.ndarray) -> Contrast:

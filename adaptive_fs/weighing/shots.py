@@ -1,5 +1,6 @@
 """Launches two-way shots from the barriers, and sees each half through to a state."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -51,7 +52,7 @@ def time_barriers(
     problem: EstimationProblem,
     ensembles: list[Bias],
     samples: int,
-    claimed: list[str],
+    claimed: Container[str | None],
     count: int,
     rng: np.random.Generator,
 ) -> list[Start]:
@@ -63,7 +64,7 @@ def time_barriers(
     table, history, halves = problem.table, problem.history, Halves(problem.table)
     ends, ages = halves.first_hits(problem.partition.cores[halves.rows])
     assert problem.umbrella
-    full = int(table.lengths[problem.umbrella.paths.tips].max()) - 1
+    full = int(table.lengths[problem.umbrella.paths.tips.max()]) - 1
     needed = np.quantile(np.where(ends < 0, full, ages), 0.75) if len(ages) else full / samples
     split = int(np.clip(full // max(needed, _LEAST_LENGTH), 1, _MOST_SPLIT))
     count, length = count * split, full // split if split > 1 else None

@@ -7,28 +7,30 @@ scatter show how well the weights are known. Shots from the barriers give the ra
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from adaptive_fs.biases import Bias, Coordinate, Potential, from_json, to_json
+from adaptive_fs.errors import TooFewData
 from adaptive_fs.kinetics.landscape import Profile
 from adaptive_fs.kinetics.paths import Paths
 from adaptive_fs.kinetics.problem import MOST_COORDINATES, EstimationProblem
-from adaptive_fs.kinetics.states import weighted_basins
+from adaptive_fs.kinetics.states import of_basins
 from adaptive_fs.kinetics.umbrella import coordinates_of, segments_along
 from adaptive_fs.values import Purpose, Start, State
 from adaptive_fs.weighing import routes as proposals
 from adaptive_fs.weighing.flattening import Sample, flatten
-from adaptive_fs.weighing.routes import Route
+from adaptive_fs.weighing.routes import FITTED, Route
 from adaptive_fs.weighing.shots import claim_of, gates, time_barriers
 from adaptive_fs.weighing.windows import place_windows, reach_of, window_rows
 
 # Windows are let go after this many epochs in which they have spread no further. The first shots
 # wait as long again for frames to draw from, and torsions are first explored for as long.
 _STEADY_EPOCHS = 4
-_LEAST_SPREAD = 0.05
+_LEAST_SPREAD, _MOST_LOOKAHEAD = 0.05, 10
 # The bias is renewed once the weighing walkers have run this much more, or the windows' epochs.
 _RENEWAL_GROWTH = 0.2
 # A time may be off by a factor of 3 where a weight may be off by e, and it needs the weight too.
@@ -41,7 +43,8 @@ class Work:
 
     ``bias`` levels the others, and was fitted to ``fitted`` weighing segments. ``reach`` is how far
     the windows have spread, and has been for ``steady`` epochs. ``tried`` names the coordinates
-    that led nowhere.
+    that led nowhere. ``gates`` are the ensembles of the shots, whose paths need ``samples`` in a
+    frame interval. ``claimed`` has the epoch of each claim; see ``shots.claim_of``.
     """
 
     routes: list[Route] = field(default_factory=list)
@@ -52,7 +55,7 @@ class Work:
     fitted: int = 0
     gates: list[Bias] = field(default_factory=list)
     samples: int = 1
-    claimed: list[str] = field(default_factory=list)
+    claimed: dict[str, int] = field(default_factory=dict)
     tried: list[str] = field(default_factory=list)
     question: str = ""
 
@@ -81,7 +84,7 @@ class Work:
         return not all(route.is_explored for route in self.routes)
 
 
-class Planner:
+class WorkPlanner:
     """Plans one epoch's biased and timing walkers, and updates ``work``.
 
     Without a question, no barrier is filled beyond ``highest`` kT.
@@ -92,14 +95,21 @@ class Planner:
     ) -> None:
         self._problem, self._work, self._rng = problem, work, rng
         self._highest = math.inf if problem.question.states else highest
-        seen = set(map(claim_of, problem.history.starts))
-        work.claimed = [claim for claim in work.claimed if claim not in seen]
+        # A claim lapses once its segment is seen, or must have been lost.
+        seen, self._epoch = (
+            set(map(claim_of, problem.history.starts)),
+            problem.history.segments[-1].epoch,
+        )
+        claims = work.claimed.items()
+        work.claimed = {
+            c: e for c, e in claims if c not in seen and self._epoch <= e + _MOST_LOOKAHEAD
+        }
         self._levelled: Potential | None = None
 
     def review_routes(self) -> None:
         """Let the windows go if they are done, and take up a new route if there is one."""
         problem, work = self._problem, self._work
-        asked = repr((problem.question.conditions, str(problem.question)))
+        asked = problem.question.key
         if work.question != asked or self._has_site_moved():
             self._drop(work.routes)
             work.question, work.tried = asked, []
@@ -107,8 +117,10 @@ class Planner:
             self._review_windows()
         elif self._is_fruitless():
             self._drop(work.routes[-1:])
-        if not work.pulling and len(work.routes) < MOST_COORDINATES:
-            known = [*work.tried, *(route.coordinate.name for route in work.routes)]
+        if work.pulling or len(work.routes) >= MOST_COORDINATES:
+            return
+        known = [*work.tried, *(route.coordinate.name for route in work.routes)]
+        with suppress(TooFewData):  # for a drift, or for a committor
             if route := next(
                 (r for r in self._proposals() if r.coordinate.name not in known), None
             ):
@@ -152,9 +164,9 @@ class Planner:
             yield from declared
             return
         if not work.routes:
-            yield from proposals.fitted_routes(problem, regions.cores)[:1] if regions else ()
+            yield from filter(None, [regions and proposals.fitted_route(problem, regions.cores)])
             yield from proposals.contact_routes(problem.history)
-        if not work.is_directed and problem.history.segments[-1].epoch >= _STEADY_EPOCHS:
+        if not work.is_directed and self._epoch >= _STEADY_EPOCHS:
             yield from proposals.torsion_routes(problem.history)
         if not work.routes or (self._is_weighed() and not work.is_directed):
             yield from proposals.barrier_routes(problem, is_first=not work.routes)
@@ -177,28 +189,27 @@ class Planner:
             self._release(route, sample, last.profile)
 
     def _release(self, route: Route, sample: Sample, profile: Profile) -> None:
-        """Weigh along the route if its features were selected, or else along those that were."""
+        """Weigh along the route if its features were selected, or if none that were can serve."""
         problem, work = self._problem, self._work
         coordinates = [one.coordinate for one in work.routes]
         values, are_angles = (
             [problem.values[c] for c in coordinates],
             [c.is_angle for c in coordinates],
         )
-        basins = weighted_basins(values, are_angles, *sample)
+        basins = of_basins(values, are_angles, *sample)
         tops = np.searchsorted(profile.grid, basins.tops[-1]).clip(max=len(profile.grid) - 1)
         is_passable = profile.sampled[tops] & (profile.energy[tops] <= self._highest)
         selected = {problem.history.names[column] for column in problem.analysis.selected}
+        is_usable = selected.issuperset(route.features) or route.coordinate.name.startswith(FITTED)
+        cores = (problem.regions or basins).cores
         if route.is_explored and route.coordinate.is_angle and not is_passable.any():
             self._drop([route])
-        elif selected.issuperset(route.features) or route.coordinate.name.startswith(
-            proposals.FITTED
-        ):
+        elif not is_usable and (fitted := proposals.fitted_route(problem, cores)):
+            self._drop([route])
+            self._take_up(fitted)
+        else:
             self._level(sample)
             work.pulling, work.fitted, work.gates = False, 0, []
-        else:
-            self._drop([route])
-            for fitted in proposals.fitted_routes(problem, (problem.regions or basins).cores)[:1]:
-                self._take_up(fitted)
 
     def _level(self, sample: Sample) -> None:
         found = flatten(self._problem, self._work.routes, sample, self._highest)
@@ -216,7 +227,7 @@ class Planner:
     def starts(self, count: int) -> list[Start]:
         """Return ``count`` starts. There must be a route."""
         starts = self._pull(count) if self._work.pulling else self._weigh_and_time(count)
-        self._work.claimed += filter(None, map(claim_of, starts))
+        self._work.claimed |= dict.fromkeys(filter(None, map(claim_of, starts)), self._epoch)
         return starts
 
     def _ends(self, chosen: np.ndarray) -> list[int]:
@@ -250,7 +261,8 @@ class Planner:
             work.fitted = len(weighed)
         if n_epochs >= _STEADY_EPOCHS and self._is_weighed() and (is_stale or not work.gates):
             work.gates, work.samples = gates(problem, work.routes, work.bias)
-        n_timing = min(math.ceil(_TIMING_SHARE * count - 0.25), count - 1) if work.gates else 0
+        n_timing = round(_TIMING_SHARE * count) or int(self._rng.random() < _TIMING_SHARE)
+        n_timing *= bool(work.gates)
 
         # Which walkers pause must not depend on where they are, and windows leave them in order.
         released = self._ends(pulled)[:count]

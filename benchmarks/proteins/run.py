@@ -9,13 +9,29 @@ the answers are also taken after every so many epochs. tables.py reads the file.
 
 import argparse
 import json
-import time
 from pathlib import Path
 
 from systems import SYSTEMS
 
 from adaptive_fs import Campaign
 from adaptive_fs.config import parse_assignments
+
+
+def finished(system, folder, random_seed, overrides):
+    out = folder / "out"
+    if out.exists() and (status := Campaign.open(out).status())["epochs_done"] == status["epochs"]:
+        return Campaign.open(out)
+    folder.mkdir(parents=True, exist_ok=True)
+    system.write(folder, random_seed)
+    return Campaign.create(folder / "campaign.toml", out, overrides).run()
+
+
+def discovery(system, campaign):
+    """Return the simulated time to the end of the epoch that first reached the other state."""
+    for segment, trajectory in zip(campaign.segments(), campaign.trajectories(), strict=True):
+        if system.is_across(trajectory).any():
+            return campaign.plans()[segment.epoch].summary["simulated_ps"] / 1000
+    return None
 
 
 def as_it_stood(path, epochs):
@@ -54,17 +70,14 @@ def main():
     overrides = {"execution.workers": 1} | parse_assignments(args.set)
     for random_seed in range(args.seeds[0], args.seeds[1] + 1):
         folder = args.work / "-".join([args.system, *args.set, str(random_seed)])
-        folder.mkdir(parents=True, exist_ok=True)
-        system.write(folder, random_seed)
-        began = time.perf_counter()
-        campaign = Campaign.create(folder / "campaign.toml", folder / "out", overrides).run()
+        campaign = finished(system, folder, random_seed, overrides)
         plans = campaign.plans()
         result = {
             "system": args.system,
             "settings": args.set,
             "random_seed": random_seed,
             "truth": {"free_energy": system.free_energy, "lifetime": system.lifetime},
-            "seconds": time.perf_counter() - began,
+            "discovery_ns": discovery(system, campaign.with_biased()),
             "analysis_seconds": sum(plan.seconds for plan in plans),
         } | answers(system, campaign)
         earlier = range(args.every, len(plans) - 1, args.every) if args.every else ()

@@ -31,6 +31,9 @@ class Folding:
     def write(self, folder, random_seed):
         self.model.write(folder, random_seed)
 
+    def is_across(self, trajectory):
+        return self.model.q(trajectory.xyz) < 0.3
+
     def score(self, estimates):
         known = {}
 
@@ -58,6 +61,9 @@ class Binding:
 
     def write(self, folder, random_seed):
         self.model.write(folder, random_seed)
+
+    def is_across(self, trajectory):
+        return self.model.from_site(trajectory.xyz[:, len(self.model.beads)]) > 2
 
     def score(self, estimates):
         binding = estimates.binding
@@ -145,19 +151,23 @@ class Alanine:
             '[dynamics]\ntimestep = "4 fs"\n[sampling]\nepochs = 46\n'
         )
 
+    def is_across(self, trajectory):
+        return between(45, 100)(trajectory)
+
     def score(self, estimates):
-        def between(low, high):
-            def holds(trajectory):
-                phi = np.degrees(md.compute_phi(trajectory)[1][:, 0])
-                return (phi > low) & (phi < high)
-
-            return holds
-
         return {
             "free_energy": _of_true(estimates.free_energies(between(0, 120))),
             "lifetime": estimates.passage_time(between(45, 100), between(-180, -50)),
             "timescale": estimates.timescale_intervals[0],
         }
+
+
+def between(low, high):
+    def holds(trajectory):
+        phi = np.degrees(md.compute_phi(trajectory)[1][:, 0])
+        return (phi > low) & (phi < high)
+
+    return holds
 
 
 def _of_true(energies):

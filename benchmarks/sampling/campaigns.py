@@ -7,6 +7,7 @@ import numpy as np
 from adaptive_fs.decide import decide
 from adaptive_fs.hookspecs import SEEDER, SELECTOR
 from adaptive_fs.kinetics.estimates import estimate
+from adaptive_fs.kinetics.question import Question
 from adaptive_fs.kinetics.settings import ModelSettings
 from adaptive_fs.randomness import stream
 from adaptive_fs.registry import Registry
@@ -15,10 +16,14 @@ from adaptive_fs.values import History, SegmentId, Start
 
 
 class MemoryCampaign:
-    """``seeder`` and ``selector`` are config tables, or stages that are already built."""
+    """``seeder`` and ``selector`` are config tables, or stages that are already built.
 
-    def __init__(self, system, random_seed, seeder=None, selector=None):
-        self.system, self.random_seed = system, random_seed
+    Only a landscape can be given ``bias``.
+    """
+
+    def __init__(self, system, random_seed, seeder=None, selector=None, bias=False, states=None):
+        self.system, self.random_seed, self.bias = system, random_seed, bias
+        self.question = Question.of(system.names, states)
         self.seeder = _stage(SEEDER, seeder or {"name": "default"})
         self.selector = _stage(SELECTOR, selector or {"name": "laplacian-ga"})
         self.segments, self.starts, self.arrays, self.structures, self.labels = [], [], [], {}, []
@@ -27,18 +32,19 @@ class MemoryCampaign:
 
     @property
     def simulated(self):
-        return len(self.segments) * self.system.intervals * self.system.frame_interval
+        return sum(len(array) - 1 for array in self.arrays) * self.system.frame_interval
 
     def history(self, epochs=None):
-        count = (epochs or self.epochs) * self.system.walkers
+        count = sum(segment.epoch <= (epochs or self.epochs) for segment in self.segments)
         return History(
             self.system.names,
             self.segments[:count],
             self.starts[:count],
             self.arrays[:count],
-            [np.arange(self.system.intervals + 1)] * count,
+            [np.arange(len(array)) for array in self.arrays[:count]],
             self.system.frame_interval,
             self.system.temperature,
+            definitions=self.system.definitions if self.bias else {},
         )
 
     def plan(self, **options):
@@ -51,6 +57,8 @@ class MemoryCampaign:
             n_starts=self.system.walkers,
             state=self.state,
             streams=partial(stream, self.random_seed, self.epochs + 1),
+            question=self.question,
+            bias=self.bias,
             **options,
         )
 
@@ -63,15 +71,20 @@ class MemoryCampaign:
             origins = np.array([self._structure(start.origin) for start in starts])
             kept = [start.velocities == "kept" for start in starts]
             rng = stream(self.random_seed, self.epochs, "dynamics")
-            structures, features = self.system.run(origins, kept, rng)
+            if self.bias:
+                orders = zip(origins, starts, strict=True)
+                runs = [self.system.run([x], None, rng, s.bias, s.length) for x, s in orders]
+                structures = features = [frames[0] for frames, _ in runs]
+            else:
+                structures, features = self.system.run(origins, kept, rng)
             segments = [SegmentId(self.epochs, walker + 1) for walker in range(len(starts))]
-            labels = self.system.states(structures)
+            labels = [self.system.states(frames) for frames in structures]
             self.structures.update(zip(segments, structures, strict=True))
             self.segments += segments
             self.starts += starts
             self.arrays += list(features)
             self.labels += list(labels)
-            self.seen.update(np.unique(labels).tolist())
+            self.seen.update(np.unique(np.concatenate(labels)).tolist())
         return self
 
     def _structure(self, origin):
@@ -82,7 +95,8 @@ class MemoryCampaign:
     def estimates(self, epochs=None):
         features = self.summary.get("features", self.system.names)
         rng = stream(self.random_seed, epochs or self.epochs, "estimates")
-        return estimate(self.history(epochs), features, ModelSettings(), rng)
+        history = self.history(epochs)
+        return estimate(history, features, ModelSettings(), rng, self.question).with_biased()
 
 
 def _stage(role, table):

@@ -10,6 +10,9 @@ import numba
 import numpy as np
 from scipy.linalg import eigh_tridiagonal
 
+from adaptive_fs.biases import Distance
+from adaptive_fs.kinetics.coordinates import potential_energy
+
 _GRID = np.linspace(-2.2, 2.2, 2200)
 
 
@@ -47,15 +50,31 @@ class Landscape:
         structure[self.columns[: len(self.heights)]] = -1
         return structure
 
-    def run(self, starts, kept, rng):
+    @property
+    def definitions(self):
+        """A placeholder for each feature, which tells the campaign that it can be biased."""
+        return {name: Distance((0,), (column,), False) for column, name in enumerate(self.names)}
+
+    def run(self, starts, kept, rng, bias=(), intervals=None):
         """Return the structures and the features of walkers, both (walkers, frames, features)."""
         times = np.geomspace(0.01, 1, self.n_features - len(self.heights))
         steps = int(np.ceil(self.frame_interval * 8 * max(self.heights) / 0.04))
-        frames = np.empty((len(starts), self.intervals + 1, self.n_features), np.float32)
+        shape = len(starts), (intervals or self.intervals) + 1, self.n_features
+        frames = np.empty(shape, np.float32)
         frames[:, 0] = starts
         wells = np.array([self.heights, self.tilts], float)
-        _advance(frames, self.columns, wells, times, self.frame_interval, steps, rng)
+        pulls = self._pulls(bias)
+        _advance(frames, self.columns, wells, pulls, times, self.frame_interval, steps, rng)
         return frames, frames
+
+    def _pulls(self, bias):
+        """Tabulate the force of a bias on each double well. It must act on those alone."""
+        pulls, wells = np.zeros((len(self.heights), len(_GRID))), self.columns.tolist()
+        for potential in bias:
+            (term,) = potential.coordinate.terms
+            energies = potential_energy(potential, term.coefficient * _GRID)
+            pulls[wells.index(self.names.index(term.name))] -= np.gradient(energies, _GRID)
+        return pulls
 
     def states(self, features):
         return (features[..., self.columns[: len(self.codes)]] > 0) @ np.array(self.codes)
@@ -89,7 +108,13 @@ class Landscape:
 
 
 @numba.njit(cache=True)
-def _advance(frames, columns, wells, times, interval, steps, rng):
+def _force(x, height, tilt, pull):
+    place = int((x - _GRID[0]) / (_GRID[1] - _GRID[0]) + 0.5)
+    return -4 * height * x * (x * x - 1) - tilt + pull[min(max(place, 0), len(pull) - 1)]
+
+
+@numba.njit(cache=True)
+def _advance(frames, columns, wells, pulls, times, interval, steps, rng):
     """Integrate the wells by the stochastic Heun method, and the decoys exactly."""
     dt, n_wells = interval / steps, wells.shape[1]
     decay = np.exp(-interval / times)
@@ -99,9 +124,9 @@ def _advance(frames, columns, wells, times, interval, steps, rng):
                 x, height, tilt = float(walker[f - 1, columns[i]]), wells[0, i], wells[1, i]
                 for _ in range(steps):
                     kick = np.sqrt(2 * dt) * rng.standard_normal()
-                    force = -4 * height * x * (x * x - 1) - tilt
+                    force = _force(x, height, tilt, pulls[i])
                     y = x + force * dt + kick
-                    x += (force - 4 * height * y * (y * y - 1) - tilt) * dt / 2 + kick
+                    x += (force + _force(y, height, tilt, pulls[i])) * dt / 2 + kick
                 walker[f, columns[i]] = x
             for i in range(len(times)):
                 column, kick = columns[n_wells + i], rng.standard_normal()

@@ -40,6 +40,11 @@ def _write_config(folder, extra="", plugin=None):
     return file
 
 
+@pytest.fixture(scope="session")
+def config_in():
+    return _write_config
+
+
 @pytest.fixture
 def write_config(tmp_path):
     """Write the config of the reference campaign, with ``extra`` TOML and a plugin's source."""
@@ -64,7 +69,7 @@ def outcome():
     """Reduce a campaign to all that must repeat: coordinates, plans and energies."""
 
     def read(path):
-        campaign = Campaign.open(path)
+        campaign = Campaign.open(path, biased=True)
         coordinates = [trajectory.xyz.tobytes() for trajectory in campaign.trajectories()]
         return coordinates, campaign.plans(), campaign.energies()
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_limits
 
 from adaptive_fs.decide import decide
 from adaptive_fs.hookspecs import SEEDER, SELECTOR
@@ -18,6 +19,13 @@ from campaigns import MemoryCampaign
 from landscapes import Landscape
 
 UNIT_KT = 1 / 0.00831446261815324
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_thread():
+    """As in a campaign. More threads only wait for each other on matrices this small."""
+    with threadpool_limits(1):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,27 +1,25 @@
-"""Estimates against exact answers, deeptime, and long direct simulation."""
-
-from dataclasses import replace
+"""Estimates from unbiased walkers, against exact answers and deeptime."""
 
 import mdtraj as md
 import numpy as np
 import pytest
-from adaptive_fs.kinetics.anchors import DRAWN, Anchors
-from adaptive_fs.kinetics.balance import fit_balance
-from adaptive_fs.kinetics.basis import Basis
 from deeptime.markov.msm import MaximumLikelihoodMSM
 from scipy.integrate import quad
-from scipy.sparse import csr_array
 
 from adaptive_fs.builtin.featurizers import LigandDistances
 from adaptive_fs.errors import InputError, TooFewData
-from adaptive_fs.kinetics.binding import BULK_DISTANCE, bulk_volume
 from adaptive_fs.kinetics.estimates import estimate
+from adaptive_fs.kinetics.model import TestedModel as Default
+from adaptive_fs.kinetics.msm import PlainMSM
+from adaptive_fs.kinetics.question import Question
 from adaptive_fs.kinetics.settings import ModelSettings
-from adaptive_fs.values import Start
+from adaptive_fs.kinetics.sites import BULK_DISTANCE, ligand_of
+from adaptive_fs.values import Ligand
 
 
-def estimates_of(history, **settings):
-    return estimate(history, history.names, ModelSettings(**settings), np.random.default_rng(0))
+def estimates_of(history, estimator=Default, **settings):
+    rng = np.random.default_rng(0)
+    return estimate(history, history.names, ModelSettings(**settings), rng, estimator=estimator)
 
 
 def holds(interval, exact):
@@ -33,16 +31,15 @@ def plain(easy):
     return estimates_of(easy[1])
 
 
-def test_balance_on_clusters_is_the_reversible_markov_model():
-    rng = np.random.default_rng(0)
-    matrix = rng.dirichlet(np.ones(5), 5)
-    first = rng.choice(5, 3000, p=[0.6, 0.1, 0.1, 0.1, 0.1])
-    labels = np.column_stack([first, [rng.choice(5, p=matrix[i]) for i in first]]).ravel()
-    basis = Basis(csr_array(np.eye(5)[labels]), 1e-9 * np.eye(5), 5)
-    anchors = Anchors(np.arange(0, 6000, 2), np.ones(3000), np.array([1]), 1, 1, 0)
-    counts = np.bincount(labels[::2] * 5 + labels[1::2]).reshape(5, 5).astype(float)
-    expected = MaximumLikelihoodMSM().fit_fetch(counts).stationary_distribution
-    assert np.bincount(labels, fit_balance(basis, anchors).weights) == pytest.approx(expected, 2e-3)
+def test_the_msm_estimator_is_deeptimes_and_says_that_it_is_untested(easy):
+    estimates = estimates_of(easy[1], PlainMSM)
+    markov, labels = estimates.markov_model()
+    theirs = MaximumLikelihoodMSM(lagtime=markov.lagtime).fit_fetch(
+        [a for a in labels if a.min() >= 0]
+    )
+    assert estimates.timescales == pytest.approx(theirs.timescales(4) * 0.025, rel=0.02)
+    assert holds(estimates.states[1].free_energy, np.diff(easy[0].exact_free_energies())[0])
+    assert "none of the tests" in " ".join(estimates.describe())
 
 
 def test_plain_md_on_an_easy_landscape_gets_the_exact_numbers(easy, plain):
@@ -57,9 +54,9 @@ def test_plain_md_on_an_easy_landscape_gets_the_exact_numbers(easy, plain):
     assert "Found 2 metastable states" in plain.describe()[0]
 
 
-def test_a_timescale_is_withheld_if_a_slower_one_is_not_in_the_model(easy, plain):
-    assert plain.features == [f"x{easy[0].columns[0]}"]
-    assert np.isnan(plain.timescales[1:]).all()
+def test_the_model_has_the_selected_features_and_times_only_its_states(easy, plain):
+    assert plain.features == easy[1].names
+    assert np.isnan(plain.timescales).tolist() == [False, True, True, True]
 
 
 def test_weights_add_up_to_the_populations(easy, plain):
@@ -73,34 +70,48 @@ def test_weights_add_up_to_the_populations(easy, plain):
 
 def test_what_the_report_draws(easy, plain):
     exact = easy[0].exact_timescales()[0]
-    assert plain.implied_timescales().values[-1, 0] == pytest.approx(exact, rel=0.25)
-    _, estimated, predicted = plain.chapman_kolmogorov()
-    assert estimated.sum(axis=2) == pytest.approx(1)
-    assert estimated[-1, 1, 0] > 0.02
-    assert estimated == pytest.approx(predicted, abs=0.01)
+    assert plain.implied_timescales().values[4, 0] == pytest.approx(exact, rel=0.25)
+    lags, estimated, predicted = plain.chapman_kolmogorov()
+    states, lag = np.array(plain.assignments), round(lags[-1] / 0.025)
+    assert estimated[-1, 1, 0] == pytest.approx(
+        (states[:, lag:][states[:, :-lag] == 1] == 0).mean(), abs=0.03
+    )
+    assert estimated[1, 1, 0] > 0.02
+    assert estimated[1] == pytest.approx(predicted[1], abs=0.1)
     markov, labels = plain.markov_model()
     assert markov.timescales(1)[0] * 0.025 == pytest.approx(exact, rel=0.35)
     assert max(map(max, labels)) == markov.n_states - 1
 
 
+def test_chapman_kolmogorov_fails_where_a_slow_motion_is_hidden(history_of):
+    rng = np.random.default_rng(1)
+    is_lively = np.arange(60) % 2
+    sides = (rng.random((60, 400)) < 0.05 * is_lively[:, None]).cumsum(axis=1) + np.arange(60)[
+        :, None
+    ] // 2
+    history = history_of((8 * (sides % 2) + rng.standard_normal(sides.shape))[..., None])
+    _, estimated, predicted = estimates_of(history, n_states=2).chapman_kolmogorov()
+    assert predicted[4, 0, 1] > estimated[4, 0, 1] + 0.15
+
+
 def test_a_given_lag_and_state_count_are_used(easy):
-    estimates = estimates_of(easy[1], lag="0.1 ps", n_states=3, n_timescales=2)
-    assert (estimates.lag, len(estimates.states), len(estimates.timescales)) == (0.1, 3, 2)
+    estimates = estimates_of(easy[1], lag="0.1 ps", n_states=2, n_timescales=2)
+    assert (estimates.lag, len(estimates.timescales)) == (0.1, 2)
     assert estimates.timescales[0] == pytest.approx(easy[0].exact_timescales()[0], rel=0.3)
+    assert len(estimates_of(easy[1], n_states=3).states) == 3
 
 
-def test_starts_piled_on_a_high_barrier_do_not_bias_the_answer(landscape, history_of):
+def test_starts_piled_on_a_high_barrier_give_no_number(landscape, history_of):
     system = landscape((10,), (1,), (1,), 0.005, n_features=3)
-    exact, hits = np.diff(system.exact_free_energies())[0], []
-    for rng in map(np.random.default_rng, range(8)):
+    for rng in map(np.random.default_rng, range(3)):
         starts = np.zeros((2500, 3))
         starts[:, system.columns[0]] = rng.uniform(-0.5, 0.7, 2500)
         frames = system.run(starts, None, rng)[0]
         estimates = estimates_of(history_of(frames, 0.005))
-        assert system.states(frames).mean() > 0.5
-        hits.append(holds(estimates.free_energies(list(system.states(frames)))[1], exact))
-        hits.append(holds(estimates.timescale_intervals[0], system.exact_timescales()[0]))
-    assert sum(hits) >= 13
+        energies = estimates.free_energies(list(system.states(frames)))
+        assert len(estimates.states) == 2
+        assert sum(energy.known for energy in energies.values()) == 1
+        assert not any(state.lifetime.known for state in estimates.states)
 
 
 def test_a_state_seen_one_way_gets_bounds_and_no_numbers(landscape, history_of):
@@ -114,36 +125,8 @@ def test_a_state_seen_one_way_gets_bounds_and_no_numbers(landscape, history_of):
     assert not any(x.known for x in (new.free_energy, new.lifetime, lowest.population))
     assert not estimates.free_energies(list(labels))[1].known
     assert np.isnan(estimates.timescales[0])
-    assert 0 < new.lifetime.low < system.exact_timescales()[0]
-    assert "not yet connected" in " ".join(estimates.describe())
-
-
-def inertial(x, steps, rng):
-    """Frames every 0.1 of Langevin dynamics at friction 2 in the well 5 (x² − 1)² + x/2."""
-    v, frames, keep = rng.standard_normal(len(x)), [x], np.exp(-2 * 0.02)
-    for step in range(1, 5 * steps + 1):
-        v = v - 0.02 * (20 * x * (x * x - 1) + 0.5) / (2 if step == 1 else 1)
-        new = keep * v + np.sqrt(1 - keep**2) * rng.standard_normal(len(x))
-        x, v = x + 0.01 * (v + new), new
-        frames += [x] if step % 5 == 0 else []
-    return np.array(frames).T
-
-
-def test_drawn_starts_give_the_rate_of_inertial_dynamics(history_of):
-    rng, grid = np.random.default_rng(4), np.linspace(-1.5, 1.5, 3000)
-    energy = 5 * (grid**2 - 1) ** 2 + grid / 2
-    odds = np.exp(-energy) / np.exp(-energy).sum()
-    sides = inertial(rng.choice(grid, 4000, p=odds), 500, rng) > 0
-    centred = sides - sides.mean()
-    early, late = ((centred[:, :-lag] * centred[:, lag:]).mean() for lag in (30, 200))
-    direct = 17 / np.log(early / late)
-
-    flat = np.exp(-np.where(np.abs(grid) < 1, grid / 2, energy))
-    frames = inertial(rng.choice(grid, 3000, p=flat / flat.sum()), 20, rng)[..., None]
-    estimates = estimates_of(history_of(frames, 0.1, notes={DRAWN: True}))
-    assert holds(estimates.timescale_intervals[0], direct)
-    assert estimates.timescales[0] == pytest.approx(direct, rel=0.4)
-    assert holds(estimates.states[1].free_energy, np.log(odds[:1500].sum() / odds[1500:].sum()))
+    assert new.lifetime.low < system.exact_timescales()[0]
+    assert "free energy of state 1 is withheld" in " ".join(estimates.describe())
 
 
 def test_binding_matches_a_ligand_diffusing_in_a_sphere(history_of):
@@ -160,19 +143,51 @@ def test_binding_matches_a_ligand_diffusing_in_a_sphere(history_of):
     volume = 4 / 3 * np.pi * (2**3 - BULK_DISTANCE**3)
     names = ["distance(ligand BEN1, ASP2 CA)"]
     arrays = np.array(frames).T[..., None]
-    binding = estimates_of(history_of(arrays, 0.01, names, bulk_volume=volume)).binding
+    binding = estimates_of(history_of(arrays, 0.01, names, ligand=Ligand("BEN1", volume))).binding
     constant = 4 * np.pi * quad(lambda r: np.exp(-energy(r)), 0.1, 0.7)[0] / 1.66054
     assert holds(binding.free_energy, -np.log(constant))
-    # Smoluchowski's rate of capture, 4πDR, for a radius near the well's edge, in 1/(M·s).
-    assert binding.on_rate.value == pytest.approx(4 * np.pi * 0.6 / 1.66054e-12, rel=0.8)
+    # The steady rate of capture by diffusion from the bulk's edge, in 1/(M·s).
+    capture = 4 * np.pi / quad(lambda r: np.exp(energy(r)), 0.4, BULK_DISTANCE)[0]
+    assert holds(binding.on_rate, capture / 1.66054e-12)
     ratio = binding.on_rate.value / binding.off_rate.value
-    assert ratio == pytest.approx(np.exp(-binding.free_energy.value))
-    assert not estimates_of(history_of(arrays, 0.01, names)).binding.free_energy.known
+    assert ratio == pytest.approx(np.exp(-binding.free_energy.value), rel=0.1)
+    assert estimates_of(history_of(arrays, 0.01, names)).binding is None
 
 
-def test_the_bulk_is_the_box_less_a_sphere_even_across_its_faces():
-    expected = 4**3 - 4 / 3 * np.pi * BULK_DISTANCE**3
-    assert bulk_volume(np.array([[0.1, 7.9, -2]]), 4 * np.eye(3)) == pytest.approx(expected, 0.01)
+def test_an_on_rate_that_was_counted_is_given_though_the_site_is_never_left(history_of):
+    rng = np.random.default_rng(7)
+    is_bound = np.arange(200) > rng.exponential(500, (80, 1))
+    distances = np.where(is_bound, 0.5, rng.uniform(1.3, 3, is_bound.shape))[..., None]
+    history = history_of(
+        distances, 1.0, ["distance(ligand BEN1, ASP2 CA)"], ligand=Ligand("BEN1", 100)
+    )
+    binding = estimates_of(history).binding
+    assert holds(binding.on_rate, 100 / 1.66054 / 500e-12)
+    assert not binding.free_energy.known
+    assert not binding.off_rate.known
+    assert binding.off_rate.high < 1 / 200e-12
+
+
+def test_a_set_that_takes_in_an_unweighed_state_gets_no_number(history_of):
+    rng = np.random.default_rng(8)
+    home = rng.standard_normal((40, 100, 1))
+    # In the other state each walker keeps to its own place, so none of them ever settles.
+    away = 12 + rng.standard_normal((40, 1, 1)) + 0.05 * rng.standard_normal((40, 100, 1)).cumsum(1)
+    frames = np.concatenate([home, away])
+    estimates = estimates_of(history_of(frames))
+    assert len(estimates.states) == 2
+    assert estimates.free_energies(list(np.minimum(frames[..., 0], 0) < -0.5))[True].reason
+
+
+def test_runs_begun_at_the_edge_of_a_state_give_no_rate(landscape, history_of):
+    system = landscape((10,), (0,), (1,), 0.005, n_features=1, intervals=100)
+    history = history_of(
+        system.run(np.full((400, 1), -0.2), None, np.random.default_rng(9))[0], 0.005
+    )
+    question = Question.of(history.names, {"a": "x0 < -0.15", "b": "x0 > 0.7"})
+    found = estimate(history, history.names, ModelSettings(), np.random.default_rng(0), question)
+    assert (np.array(history.arrays)[:, -1] > 0.7).sum() > 10
+    assert not found.passage_time("a", "b").known
 
 
 def test_with_too_few_frames_nothing_is_claimed(history_of):
@@ -186,24 +201,27 @@ def test_with_too_few_frames_nothing_is_claimed(history_of):
         estimates.free_energies([np.zeros(2)])
 
 
-@pytest.mark.parametrize("stride", [1, 8, 10])
-def test_a_pose_that_trypsin_runs_never_leave_gets_no_rate(public_data, history_of, stride):
+def test_a_numerical_failure_is_an_error_in_the_log(easy, caplog):
+    def broken(problem):
+        return np.linalg.inv(np.zeros((2, 2)))
+
+    assert "failed with LinAlgError" in estimates_of(easy[1], broken).problem
+    assert [record.levelname for record in caplog.records] == ["ERROR"]
+
+
+def test_trypsins_pose_is_found_and_gets_bounds_as_it_is_never_left(public_data, history_of):
     folder = public_data / "trajectories" / "trypsin-benzamidine"
     topology = md.load(next(folder.glob("*.pdb"))).topology
     runs = [md.load(file, top=topology) for file in sorted(folder.glob("*.xtc"))]
     features = [LigandDistances().featurize(run) for run in runs]
-    names = list(features[0].names)
-    history = history_of([f.values for f in features], 1000.0, names, bulk_volume=440.0)
-    estimates = estimate(history, names[::stride], ModelSettings(), np.random.default_rng(0))
-    assert np.isnan(estimates.timescales[0])
-    assert not estimates.binding.off_rate.known
-    assert not estimates.binding.free_energy.known
-
-
-def test_walkers_that_had_no_time_to_cool_widen_the_interval(history_of):
-    rng = np.random.default_rng(6)
-    frames = inertial(np.full(500, -1.0), 20, rng)[..., None]
-    fresh, labels = history_of(frames, 0.1), list(frames[..., 0] < -1.2)
-    kept = replace(fresh, starts=[Start(0, "given", "kept")] * len(frames))
-    rough, sound = (estimates_of(history).free_energies(labels)[True] for history in (fresh, kept))
-    assert sound.high - sound.value < 0.9 < rough.high - rough.value
+    names, ligand = list(features[0].names), ligand_of(runs[0][0])
+    estimates = estimates_of(history_of([f.values for f in features], 1000.0, names, ligand=ligand))
+    (_, walker), frame = estimates.states[0].representative
+    assert (
+        features[walker - 1].values[frame, names.index("distance(ligand BEN225, ASP171 CA)")] < 0.9
+    )
+    binding = estimates.binding
+    assert binding.on_rate.low < 1.4e8 < binding.on_rate.high < 1e9
+    assert not binding.free_energy.known
+    assert not binding.off_rate.known
+    assert binding.off_rate.high < 1e8

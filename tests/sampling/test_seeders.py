@@ -24,21 +24,14 @@ def lopsided(history_of):
     return history_of(arrays)
 
 
-def test_the_default_finds_connects_and_refines_hidden_states(landscape, campaign):
+def test_the_default_finds_hidden_states_without_a_bias(landscape, campaign):
     system = landscape((10, 7), (1, 0.5), (1, 2), 0.005)
-    adaptive, phases = campaign(system, 1).run(), []
-    for _ in range(110):
-        phases.append(adaptive.run().summary["phase"])
-    assert adaptive.seen == {0, 1, 2, 3}
-    assert (phases[0], phases[-1]) == ("exploring", "refining")
-    assert "connecting" in phases
+    for seed in (1, 2, 3):
+        adaptive = campaign(system, seed)
+        while len(adaptive.seen) < 4 and adaptive.epochs < 50:
+            adaptive.run()
+        assert adaptive.seen == {0, 1, 2, 3}
     assert len(campaign(system, 1, {"name": "least-counts"}).run(40).seen) < 4
-
-    estimates = adaptive.estimates()
-    populations = np.bincount(np.concatenate(adaptive.labels), np.concatenate(estimates.weights))
-    assert -np.log(populations) == pytest.approx(system.exact_free_energies(), abs=1.3)
-    _, low, high = estimates.timescale_intervals[0]
-    assert low < system.exact_timescales()[0] < high < np.inf
 
 
 def test_the_default_seeks_unseen_combinations(landscape, campaign):

@@ -1,0 +1,212 @@
+"""Biased walkers and shots, on landscapes with exact answers."""
+
+import json
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+import pytest
+from scipy.special import logsumexp
+
+from adaptive_fs.kinetics.estimates import estimate
+from adaptive_fs.kinetics.mbar import MBAR
+from adaptive_fs.kinetics.settings import ModelSettings
+from adaptive_fs.kinetics.support import bootstrap
+from adaptive_fs.seeding.stopping import StopSettings, reason_to_stop
+from adaptive_fs.weighing.windows import exchange
+
+
+def holds(interval, exact):
+    return bool(interval.low < exact < interval.high and interval.known)
+
+
+@pytest.fixture(scope="module")
+def double_well(landscape):
+    system = landscape((10,), (1,), (1,), 0.005, n_features=3, intervals=100)
+    x = f"x{system.columns[0]}"
+    return system, {"low": f"{x} < -0.7", "high": f"{x} > 0.7"}
+
+
+@pytest.fixture(scope="module")
+def weighed(double_well, campaign):
+    system, states = double_well
+    return [campaign(system, seed, bias=True, states=states).run(25) for seed in range(6)]
+
+
+def windows(rng, centres, count):
+    """Samples of x ~ N(0, 1) under windows (x − c)², with their biases."""
+    own = np.repeat(np.arange(len(centres)), count)
+    x = 2 / 3 * centres[own] + rng.standard_normal(len(own)) / np.sqrt(3)
+    return x, (x[:, None] - centres) ** 2, own
+
+
+def test_mbar_gives_pymbars_weights():
+    pymbar = pytest.importorskip("pymbar")
+    _, energies, own = windows(np.random.default_rng(0), np.arange(6.0), 200)
+    theirs = pymbar.MBAR(energies.T, np.bincount(own))
+    logs = -logsumexp(theirs.f_k - energies, axis=1)
+    ours = MBAR(energies, own)
+    assert np.log(ours.weights) == pytest.approx(logs - logsumexp(logs), abs=1e-5)
+    assert ours.overlap == pytest.approx(theirs.compute_overlap()["scalar"])
+
+
+def test_a_replicate_of_mbar_is_what_solving_again_gives():
+    rng = np.random.default_rng(1)
+    x, energies, own = windows(rng, np.arange(5.0), 600)
+    units, mbar = np.arange(len(x)) % 30, MBAR(energies, own)
+    counts = np.round(bootstrap(30, rng)[1]).astype(int)
+    kept = np.repeat(np.arange(len(x)), counts[units])
+    again = MBAR(energies[kept], own[kept]).weights @ (x[kept] > 2.5)
+    weights = (
+        counts[units] * mbar.weights / (mbar.shares @ np.exp(mbar.shifts(units, counts[None])[0]))
+    )
+    change = np.log(again / (mbar.weights @ (x > 2.5)))
+    assert abs(np.log(weights @ (x > 2.5) / weights.sum() / again)) < abs(change) / 3
+    assert MBAR(*windows(rng, np.array([0.0, 9.0]), 600)[1:]).overlap < 1e-6
+
+
+def test_exchange_draws_each_assignment_by_its_boltzmann_factor():
+    rng, orders = np.random.default_rng(2), list(permutations(range(3)))
+    energies = rng.random((3, 3)) * 2
+    drawn = [tuple(exchange(energies, np.arange(3), rng)) for _ in range(3000)]
+    odds = np.exp([-energies[range(3), order].sum() for order in orders])
+    assert [drawn.count(o) / 3000 for o in orders] == pytest.approx(odds / odds.sum(), abs=0.03)
+
+
+def test_declared_states_are_weighed_and_timed_within_their_intervals(double_well, weighed):
+    system = double_well[0]
+    energies, timescale = system.exact_free_energies(), system.exact_timescales()[0]
+    found = [run.estimates() for run in weighed]
+    cases = [
+        ([e.free_energies()["high"] for e in found], energies[1] - energies[0]),
+        ([e.passage_time("low", "high") for e in found], timescale / np.exp(-energies[1])),
+        ([e.states[1].lifetime for e in found], timescale / np.exp(-energies[0])),
+        ([e.timescale_intervals[0] for e in found], timescale),
+    ]
+    for intervals, exact in cases:
+        assert sum(holds(interval, exact) for interval in intervals) >= 5
+        assert np.nanmedian([i.value for i in intervals]) == pytest.approx(exact, rel=0.35)
+
+
+def test_the_numbers_of_one_result_agree_with_each_other(weighed):
+    estimates = weighed[0].estimates()
+    low, high = estimates.states
+    assert 1 / estimates.timescales[0] == pytest.approx(
+        1 / low.lifetime.value + 1 / high.lifetime.value
+    )
+    ratio = np.log(low.lifetime.value / high.lifetime.value)
+    assert ratio == pytest.approx(high.free_energy.value, abs=0.05)
+
+
+def test_the_work_goes_in_order_and_stays_within_the_budget(weighed):
+    run = weighed[0]
+    first = {}
+    for segment, start in zip(run.segments, run.starts, strict=True):
+        first.setdefault(start.purpose, segment.epoch)
+        assert bool(start.bias) == (start.purpose in ("pull", "weigh"))
+    assert list(first) == ["explore", "pull", "weigh", "time"]
+    assert 0.97 < run.simulated / (25 * 16 * 100 * 0.005) <= 1 + 1e-9
+    json.dumps(run.state["work"], allow_nan=False)
+
+
+def test_four_states_are_found_weighed_and_timed_unasked(landscape, campaign):
+    system = landscape((10, 7), (1, 0.5), (1, 2), 0.005, n_features=4, intervals=100)
+    exact = np.sort(system.exact_free_energies() - system.exact_free_energies().min())
+    hits = []
+    for seed in range(2):
+        estimates = campaign(system, seed, bias=True).run(55).estimates()
+        assert len(estimates.states) == 4
+        hits += map(holds, [state.free_energy for state in estimates.states[1:]], exact[1:])
+        hits += map(holds, estimates.timescale_intervals, system.exact_timescales())
+    assert sum(hits) >= 8
+
+
+def test_walkers_that_never_travel_give_no_number_and_say_so(double_well, campaign):
+    system, states = double_well
+    brief = campaign(replace(system, intervals=5), 0, bias=True, states=states).run(22)
+    energy = brief.estimates().free_energies()["high"]
+    assert brief.summary["phase"].startswith("weighing")
+    assert not energy.known
+    assert "each way are needed" in energy.reason
+
+
+def test_a_slow_motion_that_deepens_some_walkers_wells_is_noticed(double_well, campaign):
+    system, states = double_well
+    run = campaign(replace(system, intervals=300), 0, bias=True, states=states).run(22)
+    assert run.estimates().is_weighed
+    history, column = run.history(), run.system.columns[0]
+    arrays = [array.copy() for array in history.arrays]
+    for array, segment, start in zip(arrays, history.segments, history.starts, strict=True):
+        if start.purpose == "weigh" and segment.walker <= 4:
+            x = array[:, column]
+            array[:, column] = np.where(x > 0, 0.7 + 0.3 * x, x)
+    changed = replace(history, arrays=arrays)
+    found = estimate(
+        changed, history.names, ModelSettings(), np.random.default_rng(0), run.question
+    )
+    assert "slow motion is in no biased feature" in found.states[1].free_energy.reason
+    assert not found.passage_time("high", "low").known
+
+
+def test_shots_that_never_commit_both_ways_withhold_the_time_alone(weighed):
+    run = weighed[0]
+    history, column = run.history(), run.system.columns[0]
+    arrays = [array.copy() for array in history.arrays]
+    for array, start in zip(arrays, history.starts, strict=True):
+        if start.purpose == "time":
+            array[:, column] = -np.abs(array[:, column])
+    changed = replace(history, arrays=arrays)
+    found = estimate(
+        changed, history.names, ModelSettings(), np.random.default_rng(0), run.question
+    )
+    assert found.states[1].free_energy.known
+    assert "0 committed to one side" in found.passage_time("high", "low").reason
+
+
+def test_unbiased_frames_stand_for_all_by_their_microstates(weighed):
+    run = weighed[0]
+    history = run.history()
+    estimates = estimate(
+        history, history.names, ModelSettings(), np.random.default_rng(0), run.question
+    )
+    labels = [run.system.states(array) for array in history.unbiased().arrays]
+    assert [len(weights) for weights in estimates.weights] == list(map(len, labels))
+    populations = np.bincount(np.concatenate(labels), np.concatenate(estimates.weights))
+    assert np.log(populations[0] / populations[1]) == pytest.approx(
+        estimates.states[1].free_energy.value, abs=0.15
+    )
+    assert estimates.doubt_on_weights is None
+    assert holds(estimates.free_energies(labels)[1], estimates.states[1].free_energy.value)
+
+    early = estimate(
+        run.history(12), history.names, ModelSettings(), np.random.default_rng(0), run.question
+    )
+    labels = [
+        run.system.states(array) * (array[:, 0] > 0) for array in run.history(12).unbiased().arrays
+    ]
+    assert early.doubt_on_weights
+    assert not early.is_weighed or "miss a populated part of high" in early.doubt_on_weights
+
+
+def test_a_selector_without_the_routes_feature_gets_no_bias_along_it(double_well, campaign):
+    system, states = double_well
+    decoy = {"name": "fixed", "features": [f"x{system.columns[1]}"]}
+    run = campaign(system, 0, selector=decoy, bias=True, states=states)
+    while "committor" not in str(run.summary.get("biased_along")):
+        assert run.epochs < 15
+        run.run().plan()
+    assert not any(start.purpose == "weigh" for start in run.starts)
+    terms = run.next_starts[0].bias[0].coordinate.terms
+    assert [term.name for term in terms] == decoy["features"]
+
+
+def test_a_campaign_stops_once_its_question_is_answered(double_well, campaign):
+    system, states = double_well
+    run, reason = campaign(system, 0, bias=True, states=states), None
+    stop = StopSettings(converged="1 kJ/mol", converged_times=3, patience=2)
+    while not reason:
+        assert run.epochs < 40
+        run.run().plan(stop=stop)
+        reason = reason_to_stop(stop, run.summary, 0)
+    assert "lifetimes have been known to within a factor of 3" in reason
+    assert run.epochs > 13
