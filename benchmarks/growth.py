@@ -60,7 +60,7 @@ def frames(folder):
         print(f"{plan.summary['n_frames']:9,d} frames: {plan.seconds:5.1f} s of analysis {note}")
     print(f"Peak memory of the driver: {peak_gigabytes():.2f} GB (targets: 60 s, 4 GB)")
     began = time.perf_counter()
-    campaign.weights()
+    campaign.weights(provisional=True)
     print(f"Final estimates: {time.perf_counter() - began:.0f} s, peak {peak_gigabytes():.2f} GB")
 
 

@@ -22,8 +22,10 @@ def bias_force(bias: Bias, solute: np.ndarray) -> openmm.Force:
         spline = openmm.Continuous1DFunction(potential.energies, low, high, is_angle)
         force.addTabulatedFunction(f"afs_bias{number}", spline)
         value = "+".join(variables)
-        # Beyond its ends OpenMM's spline is 0, and ours is level.
-        value = value if is_angle else f"max({low!r},min({high!r},{value}))"
+        # Beyond its ends OpenMM's spline is 0, and ours is level. At the very end, rounding in its
+        # last knot can abort the process.
+        inside = high - 1e-9 * (high - low)
+        value = value if is_angle else f"max({low!r},min({inside!r},{value}))"
         energies.append(f"afs_bias{number}({value})")
     force.setEnergyFunction("+".join(energies))
     return force

@@ -14,9 +14,10 @@ from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.external.reading import read_frame
 from adaptive_fs.external.runs import Run, parent_of
 from adaptive_fs.external.scans import Scan, ScanCache, is_same_frame
+from adaptive_fs.features.ligands import binding_ligand
 from adaptive_fs.kinetics.sites import ligand_of
 from adaptive_fs.store.status import format_time
-from adaptive_fs.values import Features, Frame, History, SegmentId, Start
+from adaptive_fs.values import Features, Frame, History, Ligand, SegmentId, Start
 
 
 @dataclass
@@ -176,5 +177,12 @@ class Survey:
             startable=[np.arange(line.borrowed, len(line)) for line in self.timelines.values()],
             frame_interval=frame_interval,
             temperature=temperature,
-            ligand=ligand_of(self.frame(Frame(next(iter(self.timelines)), 0))),
+            ligand=self._ligand(),
         )
+
+    def _ligand(self) -> Ligand | None:
+        """Take the bulk from the newest run, so that no old file is opened again."""
+        if binding_ligand(self.solute.topology) is None:
+            return None
+        newest = self.timelines[max(self.timelines)]
+        return ligand_of(self.frame(Frame(newest.id, len(newest) - 1)))

@@ -15,6 +15,7 @@ LEAST_EXPLORING, _MOST_EXPLORING = 0.125, 0.9
 def choose(
     problem: SeedingProblem, exploring: float | None, max_barrier: float, max_free_energy: float
 ) -> list[Offer | Start]:
+    _ = problem.analysis.tica  # data too few for this raise TooFewData, and are seeded from counts
     frontiers, doors = Frontiers(problem, max_barrier), Combinations(problem, max_free_energy)
     finding = doors.rate_of_finding()
     appetite = np.array(

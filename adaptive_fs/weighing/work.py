@@ -28,7 +28,7 @@ from adaptive_fs.weighing.shots import claim_of, gates, time_barriers
 from adaptive_fs.weighing.windows import place_windows, reach_of, window_rows
 
 # Windows are let go after this many epochs in which they have spread no further. The first shots
-# wait as long again for frames to draw from, and torsions are first explored for as long.
+# wait as long again for frames to draw from, and barriers are first explored for longer.
 _STEADY_EPOCHS = 4
 _LEAST_SPREAD, _MOST_LOOKAHEAD = 0.05, 10
 # The bias is renewed once the weighing walkers have run this much more, or the windows' epochs.
@@ -166,10 +166,10 @@ class WorkPlanner:
         if not work.routes:
             yield from filter(None, [regions and proposals.fitted_route(problem, regions.cores)])
             yield from proposals.contact_routes(problem.history)
-        if not work.is_directed and self._epoch >= _STEADY_EPOCHS:
+        if not work.is_directed and self._epoch > _STEADY_EPOCHS:
             yield from proposals.torsion_routes(problem.history)
-        if not work.routes or (self._is_weighed() and not work.is_directed):
-            yield from proposals.barrier_routes(problem, is_first=not work.routes)
+            if not work.routes or self._is_weighed():
+                yield from proposals.barrier_routes(problem, is_first=not work.routes)
 
     def _review_windows(self) -> None:
         problem, work, route = self._problem, self._work, self._work.routes[-1]

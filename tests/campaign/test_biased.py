@@ -138,3 +138,21 @@ def afs_estimators():
     assert campaign.timescales()[0] == campaign.status()["analysis"]["timescales"][0] == 7
     assert Campaign.open(campaign.path).timescales()[0] != 7
     assert "runs no plugin file" in caplog.text
+
+
+def test_all_kinds_of_work_run_in_explicit_water(write_config, tmp_path):
+    states = '[states]\nextended = "130 < psi ALA2 < 200"\nturned = "40 < psi ALA2 < 90"\n'
+    water = {"structure": "peptide.pdb", "solvent": "explicit", "hydrogen_mass": "3 amu"}
+    water |= {"box": ["1.8 nm"] * 3, "cutoff": "0.7 nm"}
+    sampling = {"epochs": 11, "walkers": 6, "length": "0.4 ps", "frame_interval": "0.04 ps"}
+    overrides = {"system": water, "sampling": sampling}
+    path = Campaign.create(write_config(states), tmp_path / "out", overrides).run().path
+    campaign = Campaign.open(path, biased=True)
+    assert {start.purpose for start in campaign.starts()} == {"explore", "pull", "weigh", "time"}
+    assert list(path.glob("epochs/*/*/*/biased-all.trr"))
+    trajectories = dict(zip(campaign.segments(), campaign.trajectories(), strict=True))
+    for segment, start in zip(campaign.segments(), campaign.starts(), strict=True):
+        if start.shot:
+            origin = trajectories[start.origin.segment][start.origin.frame]
+            assert phi(trajectories[segment])[0] == pytest.approx(phi(origin)[0], abs=0.1)
+    assert not campaign.estimates().passage_time("extended", "turned").known

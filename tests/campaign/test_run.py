@@ -154,7 +154,7 @@ def test_a_swapped_selector_plans_the_next_epoch_and_is_recorded(cli, write_conf
     )
 
     config.with_name("imported").unlink()
-    script = f"from adaptive_fs import Campaign; Campaign.open({str(finished)!r}).weights()"
+    script = f"from adaptive_fs import Campaign; Campaign.open({str(finished)!r}).weights(True)"
     subprocess.run([sys.executable, "-c", script], check=True)
     assert not list(finished.parent.rglob("imported")), "reading results ran the plugin"
 

@@ -50,10 +50,18 @@ def test_openmm_applies_the_energy_that_is_recomputed_in_water(in_water, run, na
         place(context, part.end)
         energies.append(plain(context.getState(getEnergy=True).getPotentialEnergy()))
     frame = md.Trajectory(part.solute_xyz[-1:], in_water.solute_topology())
-    frame.unitcell_vectors = part.boxes[-1:]
+    frame.unitcell_vectors = part.boxes[-1:].astype(np.float32)
     expected = sum(potential_energy(p, measure_coordinate(p.coordinate, frame)) for p in bias)
     assert abs(expected) > 1
     assert energies[0] - energies[1] == pytest.approx(expected[0], abs=0.01)
+
+
+def test_a_walker_may_pass_the_end_of_any_spline(in_vacuum, run):
+    rng, level = np.random.default_rng(1), potential("beyond the ends").coordinate
+    plain_run = run(in_vacuum, steps=1, intervals=1).solute_xyz
+    for low, high in np.sort(rng.random((40, 2))).tolist():
+        bias = (Potential(level, low, high, tuple(rng.random(73).tolist())),)
+        assert np.allclose(run(in_vacuum, steps=1, intervals=1, bias=bias).solute_xyz, plain_run)
 
 
 def test_a_bias_leaves_nothing_behind_for_the_next_walker(in_vacuum, run):
