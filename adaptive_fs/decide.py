@@ -27,7 +27,7 @@ from adaptive_fs.seeding.problem import SeedingProblem
 from adaptive_fs.seeding.stopping import StopSettings
 from adaptive_fs.selection.problem import Contrast, SelectionProblem
 from adaptive_fs.values import EnergyOracle, History, Start, State
-from adaptive_fs.weighing.routes import contrast_of
+from adaptive_fs.weighing.routes import contrast_of, progress_of
 from adaptive_fs.weighing.work import Work, WorkPlanner
 
 log = logging.getLogger(__name__)
@@ -92,17 +92,14 @@ def decide(
             whole, work, options, promise, n_starts, streams("weigh")
         )
 
+    progress = progress_of(whole, streams("progress")) if regions and not hosted else None
     problem = SeedingProblem(
-        analysis, n_exploring, streams("seed"), seeder_state, energies, bool(hosted)
+        analysis, n_exploring, streams("seed"), seeder_state, energies, bool(hosted), progress
     )
-    starts = hosted + (
-        _explore(problem, seeder, energies, streams("offers")) if n_exploring else []
-    )
+    explorers = _explore(problem, seeder, energies, streams("offers")) if n_exploring else []
 
-    is_same_question = state.get("asked", question.key) == question.key
-    findings = _findings(
-        whole, estimator, stop, state.get("findings", {}) if is_same_question else {}
-    )
+    earlier = state.get("findings", {}) if state.get("asked", question.key) == question.key else {}
+    findings = _findings(whole, estimator, stop, earlier)
     phase = _PHASES[hosted[-1].purpose] if hosted else problem.phase
     summary = {
         **selection,
@@ -121,7 +118,7 @@ def decide(
         "asked": question.key,
         "findings": findings,
     }
-    return Decision(starts, new_state, deepcopy(summary))
+    return Decision(hosted + explorers, new_state, deepcopy(summary))
 
 
 def _explore(

@@ -91,6 +91,8 @@ def _describe(found: Suggestion, write: bool) -> Iterator[str]:
             f"Analysed {analysis['n_frames']} frames in {analysis['n_segments']} runs "
             f"(files read: {len(found.read)})"
         )
+    if "question" in analysis:
+        yield f"Question: {analysis['question']}"
     yield from describe_choices(analysis)
     yield from found.notes
     if pending := found.pending:

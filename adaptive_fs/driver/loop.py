@@ -114,6 +114,7 @@ class _Driver:
         return min(max(cores, 1), _MOST_ANALYSIS_THREADS)
 
     def run(self) -> None:
+        log.info("Question: %s", self._setup.question)
         self._count_finished_epochs()
         if self._epochs_done:
             log.info("Resuming after epoch %d", self._epochs_done)

@@ -204,6 +204,7 @@ class _Importer:
             )
         plan = replace(plans[-1], epoch=epoch, starts=starts, inputs_through=epoch - 1)
         commit_plan(directory, replace(plan, summary=summary), state, energies)
+        log.info("Question: %s", summary["question"])
         log.info("Epoch %d: %s", epoch - 1, describe_analysis(summary))
 
     def _without_physics(self, solute: Solute, first: Snapshot) -> PreparedSystem:

@@ -8,6 +8,7 @@ import numpy as np
 from adaptive_fs.kinetics import network
 from adaptive_fs.kinetics.counting import Counting
 from adaptive_fs.kinetics.hidden import hidden_motion
+from adaptive_fs.kinetics.images import cramped_state
 from adaptive_fs.kinetics.paths import between_paths
 from adaptive_fs.kinetics.problem import EstimationProblem
 from adaptive_fs.kinetics.shooting import Shots
@@ -58,13 +59,22 @@ class TestedModel:
         return is_over and len(passages.arrival) < self._counting.events.sum()
 
     def free_energy(self, part: np.ndarray, other: np.ndarray) -> Interval:
+        logs, n_units = self._log_ratio(part, other), self._paths.n_units
+        if isinstance(logs, str):
+            return withheld(logs)
+        return judge(logs[0], reach(standard_error(logs, n_units), n_units))
+
+    def _log_ratio(self, part: np.ndarray, other: np.ndarray) -> np.ndarray | str:
+        """Return replicates of ln(P(other) / P(part)), or the test that they fail."""
+        if self._box_doubt:
+            return self._box_doubt
         amounts = np.column_stack([part, other]).astype(float)[self._paths.rows]
         weighted = amounts * self._source.weights[:, None]
         if not weighted.any(axis=0).all():
-            return withheld(f"no walker has been there that had forgotten its start; {self._mend}")
+            return f"no walker has been there that had forgotten its start; {self._mend}"
         states = np.union1d(self._states_under(weighted), self._unweighed_states(part, other))
         if doubt := self._travel_doubt(states) or self._mixing_doubt(amounts):
-            return withheld(doubt)
+            return doubt
         with np.errstate(divide="ignore", invalid="ignore"):
             whole, early, late = (
                 np.diff(np.log(self._source.totals(amounts, half)), axis=1)[:, 0]
@@ -74,11 +84,11 @@ class TestedModel:
         n_units = self._paths.n_units
         noise = reach(standard_error(gap, n_units), n_units, CHANCE)
         if not (math.isfinite(noise) and abs(gap[0]) <= max(noise, _NEGLIGIBLE)):
-            return withheld(
+            return (
                 "the first and second halves of the walkers' paths disagree, so they have not "
                 "reached equilibrium; run on"
             )
-        return judge(whole[0], reach(standard_error(whole, n_units), n_units))
+        return whole
 
     def _states_under(self, weighted: np.ndarray) -> np.ndarray:
         """Return the states whose weights bear on those of the (steps, k) ``weighted`` sets."""
@@ -97,6 +107,10 @@ class TestedModel:
     @cached_property
     def _bias_doubt(self) -> str | None:
         return hidden_motion(self._problem)
+
+    @cached_property
+    def _box_doubt(self) -> str | None:
+        return cramped_state(self._problem) if self._umbrella else None
 
     def _travel_doubt(self, states: np.ndarray) -> str | None:
         """Require passages both ways between each of ``states`` and the heaviest of them."""
@@ -141,6 +155,13 @@ class TestedModel:
             labels = partition.labels[chosen]
             cores[chosen] = np.where(np.isin(labels, states), labels, states[0])
         is_own = np.array_equal(cores, partition.cores)
+        # A walker that has reached a state is taken to find the target there soon.
+        if (
+            not is_own
+            and self._umbrella
+            and (doubt := self._mixing_doubt(target[self._paths.rows, None]))
+        ):
+            return withheld(doubt, 0)
         counting = self._counting if is_own else Counting(self._counting.paths, cores, self._size)
         counted = self._counted(counting, sources, targets, self._lower_bound(sources) * is_own)
         if self._umbrella is None:
@@ -209,12 +230,12 @@ class TestedModel:
 
     def _shot(self, cores: np.ndarray, sources: np.ndarray, targets: np.ndarray) -> Interval:
         found = self._shots.between(cores, self._size)
-        if doubt := self._shots.doubt(found, sources, targets):
-            return withheld(doubt, 0)
+        if unsound := self._shots.doubt(found, sources, targets):
+            return withheld(unsound, 0)
         # The flux and the population are weighed against each other, across the barrier.
         ends = [np.isin(self._partition.labels, states) for states in (sources, targets)]
-        if not (energy := self.free_energy(*ends)).known:
-            return withheld(str(energy.reason), 0)
+        if isinstance(doubt := self._log_ratio(*ends), str):
+            return withheld(doubt, 0)
         logs = self._mean_time(found.flux / self._populations[:, :, None], sources, targets)
         return _time(logs, min(self._paths.n_units, len(found.ends)), 0)
 

@@ -18,6 +18,11 @@ def _figure(value: float) -> str:
     return f"{float(f'{value:.2g}'):g}"
 
 
+def percent(share: float) -> str:
+    """Give two figures of a share or, if it is most of the whole, of what it leaves."""
+    return _figure(100 * share) if share < 0.9 else f"{100 - float(_figure(100 - 100 * share)):.8g}"
+
+
 def time_in_words(time: Interval) -> str:
     size = time.value if time.known else time.low
     if not size > 0:
@@ -51,7 +56,7 @@ def _state_in_words(state: MetastableState, alone: bool) -> str:
         "the lowest" if energy.low == energy.high else f"free energy {energy_in_words(energy)}"
     ]
     if state.population.known and not alone:
-        facts.append(f"population {_figure(100 * state.population.value)}%")
+        facts.append(f"population {percent(state.population.value)}%")
     if not alone:
         facts.append(f"lifetime {time_in_words(state.lifetime)}")
     return f"  {title}: {', '.join(facts)}; like {state.representative}."

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from adaptive_fs.campaign import Campaign
-from adaptive_fs.features.naming import residues_of
+from adaptive_fs.features.naming import columns_named, residues_of
 from adaptive_fs.report import course, model, surfaces
 from adaptive_fs.report.exports import export
 from adaptive_fs.report.page import Page, Picture, Section, Table
@@ -21,7 +21,7 @@ from adaptive_fs.store.status import (
     describe_savings,
     format_time,
 )
-from adaptive_fs.values import BOLTZMANN, Frame
+from adaptive_fs.values import BOLTZMANN, Frame, LazySequence
 
 
 def write_report(
@@ -95,7 +95,10 @@ class _Report:
     def _surfaces(self) -> list[Picture | str]:
         estimates = self._estimates
         slow = surfaces.slow_axes(estimates.coordinates)
-        named = surfaces.named_axes(*self._campaign.features(), slow)
+        names, arrays = self._campaign.features()
+        columns = columns_named(names, estimates.features)
+        chosen = LazySequence(len(arrays), lambda segment: arrays[segment][:, columns])
+        named = surfaces.named_axes(estimates.features, chosen, slow)
         weights = np.concatenate(estimates.weights)
         kt = BOLTZMANN * self._campaign.temperature
         frames = [state.representative for state in estimates.states]

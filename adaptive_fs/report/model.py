@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from adaptive_fs.errors import TooFewData
 from adaptive_fs.kinetics.estimates import Estimates
-from adaptive_fs.kinetics.sentences import energy_in_words, time_in_words
+from adaptive_fs.kinetics.sentences import energy_in_words, percent, time_in_words
 from adaptive_fs.kinetics.support import Interval
 from adaptive_fs.report.drawing import BLUE, GREY, ORANGE, label, log_scale, picture
 from adaptive_fs.report.page import Cell, Picture, Table
@@ -26,8 +26,8 @@ def _columns(*quantities: str) -> list[str]:
 
 
 def _share_in_words(share: Interval) -> str:
-    value, low, high = (float(f"{x:.2g}") for x in share.times(100))
-    return f"{value:g}% ({low:g} to {high:g})" if share.known else "not yet known"
+    value, low, high = map(percent, share)
+    return f"{value}% ({low} to {high})" if share.known else "not yet known"
 
 
 def states_table(estimates: Estimates) -> Table:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from adaptive_fs.kinetics.frames import systematic
+from adaptive_fs.seeding.between import on_the_way
 from adaptive_fs.seeding.combinations import Combinations
 from adaptive_fs.seeding.counts import least_counts
 from adaptive_fs.seeding.frontiers import Frontiers
@@ -10,6 +11,8 @@ from adaptive_fs.seeding.problem import Offer, SeedingProblem
 from adaptive_fs.values import Start
 
 LEAST_EXPLORING, _MOST_EXPLORING = 0.125, 0.9
+# The share of the exploring that serves a question directly. The rest may find other states.
+_ON_THE_WAY = 0.8
 
 
 def choose(
@@ -36,6 +39,8 @@ def choose(
     )
     offers: list[Offer | Start] = [*_run_on(problem, n_running)]
     problem.phase = "counting" if 2 * len(offers) >= problem.n_starts else "exploring"
+    if problem.progress is not None:
+        offers += on_the_way(problem, round(_ON_THE_WAY * (problem.n_starts - len(offers))))
     if len(offers) == problem.n_starts:
         return offers
 

@@ -39,6 +39,7 @@ class SeedingProblem:
     which the host saves and hands back next epoch. A seeder may set ``phase`` to a word for the
     log, and ``goal`` to a phrase that says what it has reached, which ends the campaign.
     A seeder sees the unbiased segments alone; ``is_weighing`` says that other walkers are biased.
+    If none is and there is a question, ``progress`` places each row on the way between its states.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class SeedingProblem:
         state: State,
         energies: EnergyOracle | None = None,
         is_weighing: bool = False,
+        progress: np.ndarray | None = None,
     ) -> None:
         self.analysis, self.n_starts, self.rng, self.state = analysis, n_starts, rng, state
         self._table, self._energies = analysis.table, energies
@@ -59,7 +61,7 @@ class SeedingProblem:
         self.candidates: Sequence[Frame] = LazySequence(
             len(self.rows), lambda position: self._table.frame(self.rows[position])
         )
-        self.is_weighing = is_weighing
+        self.is_weighing, self.progress = is_weighing, progress
         self.phase: str | None = None
         self.goal: str | None = None
         self.fallback: str | None = None

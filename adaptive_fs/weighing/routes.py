@@ -169,3 +169,25 @@ def contrast_of(table: FrameTable, cores: np.ndarray) -> Contrast:
     biased = [bool(start.bias) for start in table.history.starts]
     families = table.families(max(1, len(biased) // 20)).tolist()
     return Contrast(table.history.arrays, table.split(cores), biased, families)
+
+
+def progress_of(problem: EstimationProblem, rng: np.random.Generator) -> np.ndarray:
+    """Return how far each unbiased frame has come, from 0 to 1, toward a state of the question.
+
+    That is a linear committor of the selected features. It is NaN in a state, and everywhere until
+    two have been visited.
+    """
+    assert problem.regions
+    cores, columns = problem.regions.cores, problem.analysis.selected.tolist()
+    contrast = contrast_of(problem.table, cores)
+    logarithms = taken_as_logarithms([problem.history.names[column] for column in columns])
+    try:
+        slopes = fit_committor(contrast, columns, logarithms)
+    except TooFewData:
+        return np.full(problem.analysis.table.n_rows, np.nan)
+    values, place = problem.table.take(columns), int(rng.integers(len(slopes)))
+    values[:, logarithms] = np.log(values[:, logarithms].clip(1e-3))
+    coordinate, is_goal = values @ slopes[place], cores == contrast.visited[place + 1]
+    # The slopes are scaled so that the goal lies 1 above the other states.
+    progress = coordinate - coordinate[is_goal].mean() + 1
+    return np.where(cores < 0, progress, np.nan)[problem.is_unbiased]

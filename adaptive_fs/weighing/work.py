@@ -31,7 +31,7 @@ from adaptive_fs.weighing.windows import place_windows, reach_of, window_rows
 # wait as long again for frames to draw from, and barriers are first explored for longer.
 _STEADY_EPOCHS = 4
 _LEAST_SPREAD, _MOST_LOOKAHEAD = 0.05, 10
-# The bias is renewed once the weighing walkers have run this much more, or the windows' epochs.
+# The bias is renewed once the weighing walkers have run longer by this share.
 _RENEWAL_GROWTH = 0.2
 # A time may be off by a factor of 3 where a weight may be off by e, and it needs the weight too.
 _TIMING_SHARE = 0.27
@@ -95,15 +95,10 @@ class WorkPlanner:
     ) -> None:
         self._problem, self._work, self._rng = problem, work, rng
         self._highest = math.inf if problem.question.states else highest
+        self._epoch = problem.history.segments[-1].epoch
         # A claim lapses once its segment is seen, or must have been lost.
-        seen, self._epoch = (
-            set(map(claim_of, problem.history.starts)),
-            problem.history.segments[-1].epoch,
-        )
-        claims = work.claimed.items()
-        work.claimed = {
-            c: e for c, e in claims if c not in seen and self._epoch <= e + _MOST_LOOKAHEAD
-        }
+        seen, oldest = set(map(claim_of, problem.history.starts)), self._epoch - _MOST_LOOKAHEAD
+        work.claimed = {c: e for c, e in work.claimed.items() if c not in seen and e >= oldest}
         self._levelled: Potential | None = None
 
     def review_routes(self) -> None:
@@ -121,10 +116,10 @@ class WorkPlanner:
             return
         known = [*work.tried, *(route.coordinate.name for route in work.routes)]
         with suppress(TooFewData):  # for a drift, or for a committor
-            if route := next(
-                (r for r in self._proposals() if r.coordinate.name not in known), None
-            ):
-                self._take_up(route)
+            for route in self._proposals():
+                if route.coordinate.name not in known:
+                    self._take_up(route)
+                    return
 
     def _take_up(self, route: Route) -> None:
         work = self._work
@@ -191,12 +186,8 @@ class WorkPlanner:
     def _release(self, route: Route, sample: Sample, profile: Profile) -> None:
         """Weigh along the route if its features were selected, or if none that were can serve."""
         problem, work = self._problem, self._work
-        coordinates = [one.coordinate for one in work.routes]
-        values, are_angles = (
-            [problem.values[c] for c in coordinates],
-            [c.is_angle for c in coordinates],
-        )
-        basins = of_basins(values, are_angles, *sample)
+        values = [problem.values[one.coordinate] for one in work.routes]
+        basins = of_basins(values, [one.coordinate.is_angle for one in work.routes], *sample)
         tops = np.searchsorted(profile.grid, basins.tops[-1]).clip(max=len(profile.grid) - 1)
         is_passable = profile.sampled[tops] & (profile.energy[tops] <= self._highest)
         selected = {problem.history.names[column] for column in problem.analysis.selected}

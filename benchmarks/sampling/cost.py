@@ -56,8 +56,8 @@ def main(n_frames, n_features, selector="laplacian-ga"):
         streams=partial(stream, 1, 2),
     )
     step(make_history(5_000, 5), state={})  # loads the compiled kernels
-    first = timed("decision that refits the models", lambda: step(history, state={}))
-    timed("decision between refits", lambda: step(history, state=first.state))
+    first = timed("first decision, with estimates", lambda: step(history, state={}))
+    timed("later decision", lambda: step(history, state=first.state))
     features, rng = first.summary["features"], np.random.default_rng(0)
     timed("estimates", lambda: estimate(history, features, ModelSettings(), rng).weights)
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.2f} GB")

@@ -103,7 +103,9 @@ def select_features(
         if source.runs:
             with LocalPool(stages.workers) as pool, suppress(TooFewData):
                 adviser = Adviser(source.runs, atoms, stages, pool, folders)
-                names = adviser.answer(1).summary["features"]
+                summary = adviser.answer(1).summary
+                names = summary["features"]
+                log.info("Question: %s", summary["question"])
                 for note in adviser.notes():
                     log.warning("%s", note)
                 log.info("Chosen features: %s", ", ".join(names))

@@ -7,6 +7,7 @@ import pytest
 
 from adaptive_fs.errors import InputError
 from adaptive_fs.hookspecs import SEEDER
+from adaptive_fs.kinetics.question import Question
 from adaptive_fs.registry import Registry
 from adaptive_fs.seeding.stopping import StopSettings, reason_to_stop
 from adaptive_fs.values import Frame, FrameEnergies, SegmentId
@@ -135,3 +136,20 @@ def test_low_energy_goes_to_the_low_basin_and_asks_once(lopsided, run_decide):
     assert len(run_decide(fewer, table, energies=energies, state=state).starts) == 8
     with pytest.raises(InputError, match=r"energy\.reference"):
         run_decide(lopsided, table)
+
+
+def test_without_a_bias_most_starts_are_on_the_questions_way(landscape, history_of, run_decide):
+    system = landscape((3, 3), (0, 0), (1, 2), 0.025, n_features=6, intervals=200)
+    frames = system.run(np.tile(system.first_structure(), (20, 1)), None, np.random.default_rng(0))[
+        0
+    ]
+    history, column = history_of(frames, 0.025), system.columns[0]
+    question = Question.of(history.names, {"a": f"x{column} < -0.6", "b": f"x{column} > 0.6"})
+
+    def share(**options):
+        starts = run_decide(
+            history, selector={"name": "laplacian-ga"}, n_starts=40, **options
+        ).starts
+        return np.mean(np.abs(values_at(history, starts, column)) < 0.6)
+
+    assert share(question=question) > 0.6 > share() + 0.2
