@@ -8,6 +8,8 @@ from adaptive_fs.kinetics.support import Interval, withheld
 
 _STANDARD_VOLUME = 1.66053907  # nm³ for each molecule, at 1 M
 _PICOSECOND = 1e-12
+# In three times its mean search time, a site is found with a chance of 95%.
+_SEARCHES = 3
 
 
 class Binding(NamedTuple):
@@ -42,6 +44,14 @@ def estimate_binding(problem: EstimationProblem, model: Model) -> Binding:
     if energy.known:
         energy = Interval(*(end + math.log(molar) for end in energy)).times(problem.kt)
     in_bulk = model.weights[bulk].sum() / (model.weights[~bound].sum() or 1)
-    on_rate = model.passage_time(bulk, site).times(_PICOSECOND * molar * (in_bulk or 1)).inverse()
+    search = model.passage_time(bulk, site)
+    searched = (~bound).sum() * problem.history.frame_interval
+    is_input = problem.regions and problem.regions.site and problem.regions.site.is_input
+    if problem.umbrella and not is_input and not searched > _SEARCHES * search.value:
+        return Binding.unknown(
+            "the ligand did not start in this site, and has searched too briefly to have found any "
+            "other as accessible; run on, or start from the pose that you mean"
+        )
+    on_rate = search.times(_PICOSECOND * molar * (in_bulk or 1)).inverse()
     off_rate = model.passage_time(site, bulk).times(_PICOSECOND).inverse()
     return Binding(energy, on_rate, off_rate, 0)

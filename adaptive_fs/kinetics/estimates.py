@@ -15,6 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from adaptive_fs.errors import InputError, TooFewData, one_line, suggest
+from adaptive_fs.features.naming import residues_of
 from adaptive_fs.kinetics import validation
 from adaptive_fs.kinetics.analysis import NUMERICAL_FAILURES, Analysis
 from adaptive_fs.kinetics.binding import Binding, estimate_binding
@@ -303,6 +304,12 @@ class Estimates:
         with self._guard() as failures:
             return estimate_binding(self._problem, self._fitted())
         return Binding.unknown(failures[0])
+
+    @property
+    def site(self) -> list[str]:
+        """The residues nearest to the bound ligand; none unless the question is binding."""
+        regions = self._problem.regions
+        return [residues_of(name)[-1] for name in regions.found] if regions and regions.site else []
 
     def describe(self) -> list[str]:
         """Say in plain sentences what is known, and what is not."""

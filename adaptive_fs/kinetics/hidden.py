@@ -7,6 +7,7 @@ cease to leave, or each shows a law of its own (dynamic disorder).
 import numpy as np
 from scipy.special import comb
 
+from adaptive_fs.kinetics.coordinates import potential_energy
 from adaptive_fs.kinetics.problem import EstimationProblem
 from adaptive_fs.kinetics.support import CHANCE
 
@@ -17,6 +18,8 @@ _LEAST_OVERLAP = 0.03
 _LEAST_DISORDER = 1 / 48
 # A few stays are all the evidence there can be of a slow motion, so these tests object sooner.
 _CHANCE, _TRIALS = 5 * CHANCE, 2000
+# Steps are far from Gaussian in their sums' tails, so a tilt must be sure, and matter (kT).
+_STANDARD_ERRORS, _LEAST_TILT, _BINS, _BLOCK = 5.0, 1.0, 20, 20
 _MEND = (
     "some slow motion is in no biased feature; declare [states] on features that show it, or run on"
 )
@@ -45,7 +48,57 @@ def hidden_motion(problem: EstimationProblem) -> str | None:
                 values = np.angle(np.exp(1j * values) / np.exp(1j * values).mean())
             if is_disordered(values, places, walkers[stays], problem.rng("disorder")):
                 return f"the biased walkers each see another landscape in {name}: {_MEND}"
+    if problem.question.ligand and _is_site_uneven(problem):
+        return f"the site holds some biased walkers more tightly than the others: {_MEND}"
     return None
+
+
+def _is_site_uneven(problem: EstimationProblem) -> bool:
+    """Test the steps within a site. It is one pose, so every walker should feel one force there.
+
+    That sees a hidden motion within a single stay. A state of many conformations would fail it.
+    """
+    assert problem.umbrella
+    paths, table = problem.umbrella.paths, problem.table
+    steps = np.flatnonzero((problem.partition.labels[paths.rows[:-1]] == 0) & (paths.age[1:] > 0))
+    if len(steps) < _BINS * _BLOCK:
+        return False
+    values = problem.values[problem.umbrella.coordinates[0]][paths.rows]
+    here, slopes = values[steps], np.zeros(len(steps))
+    shift = here.std() / _BINS
+    segments = table.segment_of[paths.rows[steps + 1]]
+    for own in np.split(np.arange(len(steps)), np.flatnonzero(np.diff(segments)) + 1):
+        bias = problem.history.starts[segments[own[0]]].bias[0]
+        rise = potential_energy(bias, here[own] + shift) - potential_energy(bias, here[own] - shift)
+        slopes[own] = rise / (2 * shift * problem.kt)
+    stretches = 2 * paths.path[steps] + paths.is_late[steps]
+    return is_tilted(here, values[steps + 1] - here, slopes, stretches)
+
+
+def is_tilted(
+    places: np.ndarray, moves: np.ndarray, slopes: np.ndarray, stretches: np.ndarray
+) -> bool:
+    """Say whether the steps of some stretch of path drift inward more than the rest.
+
+    A step of variance σ² drifts by −σ² F′ / 2 (Kramers and Moyal), with F′ in kT. What the bias's
+    ``slopes`` and the place itself explain is taken out; the rest then has a mean of 0 however long
+    the stay. Its error comes from sums over blocks of steps.
+    """
+    bins = np.searchsorted(np.quantile(places, np.arange(1, _BINS) / _BINS), places)
+
+    def local_mean(amounts: np.ndarray) -> np.ndarray:
+        return (np.bincount(bins, amounts) / np.bincount(bins).clip(1))[bins]
+
+    variances = local_mean(moves**2)
+    rest = moves + variances * slopes / 2
+    rest -= local_mean(rest)
+    scatter = (np.bincount(np.arange(len(rest)) // _BLOCK, rest) ** 2).sum() / variances.sum()
+    drifts, sizes = np.bincount(stretches, rest), np.bincount(stretches, variances)
+    sizes *= 1 - sizes / sizes.sum()
+    is_sure = -drifts > _STANDARD_ERRORS * np.sqrt(scatter * sizes)
+    return bool(
+        (is_sure & (-2 * drifts * np.ptp(places) > _LEAST_TILT * sizes) & (sizes > 0)).any()
+    )
 
 
 def count_stuck(lengths: np.ndarray, is_open: np.ndarray) -> int:

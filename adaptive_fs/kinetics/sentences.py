@@ -95,6 +95,8 @@ def describe(estimates: Estimates) -> list[str]:
             f"on rate {_rate_in_words(binding.on_rate, '/(M s)')}, "
             f"off rate {_rate_in_words(binding.off_rate, '/s')}."
         )
+    if estimates.site:
+        lines.append(f"The site is beside {', '.join(estimates.site)}.")
     lines += [_state_in_words(state, len(states) == 1) for state in states[:_MOST_STATES_SHOWN]]
     if len(states) > _MOST_STATES_SHOWN:
         lines.append(f"  And {len(states) - _MOST_STATES_SHOWN} more.")

@@ -29,6 +29,7 @@ class Site(NamedTuple):
 
     columns: np.ndarray
     pose: np.ndarray
+    is_input: bool = False
 
     def gap(self, distances: np.ndarray) -> np.ndarray:
         """Return the RMS difference (nm) of each row of (frames, columns) from the pose."""
@@ -89,7 +90,7 @@ def find_site(table: FrameTable, columns: Sequence[int]) -> Site | None:
     rivals = np.flatnonzero(merits >= merits.max() / _ALIKE)
     best = min(rivals, key=lambda rival: sites[rival].pose.mean())
     site = _site_at(np.median(blocks.means[members[best]], axis=0))
-    return Site(np.asarray(columns)[site.columns], site.pose)
+    return Site(np.asarray(columns)[site.columns], site.pose, bool(is_input[best]))
 
 
 def _site_at(distances: np.ndarray) -> Site:

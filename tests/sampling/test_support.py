@@ -8,7 +8,7 @@ from scipy.stats import chi2
 
 from adaptive_fs.kinetics import network
 from adaptive_fs.kinetics.frames import FrameTable
-from adaptive_fs.kinetics.hidden import count_stuck, is_disordered
+from adaptive_fs.kinetics.hidden import count_stuck, is_disordered, is_tilted
 from adaptive_fs.kinetics.paths import Paths, between_paths
 from adaptive_fs.kinetics.support import Stays, bootstrap, judge, reach, standard_error
 from adaptive_fs.values import Frame, Start
@@ -84,6 +84,21 @@ def test_walkers_with_laws_of_their_own_are_told_from_stays_that_merely_differ()
 
     assert alarms(0) <= 1
     assert alarms(1) >= 18
+
+
+@pytest.mark.parametrize(("hidden", "biased"), [(0, 0), (3, 0), (0, 3)])
+def test_a_force_that_one_walker_feels_is_noticed_unless_it_is_its_bias(hidden, biased):
+    rng, x, frames = np.random.default_rng(3), np.zeros(10), []
+    is_first = np.arange(10) == 0
+    for _ in range(3000):
+        x = x - 0.005 * (12 * x + (hidden + biased) * is_first) + 0.1 * rng.standard_normal(10)
+        frames.append(x)
+    paths = np.transpose(frames)
+    walkers = np.repeat(np.arange(10), 2999)
+    found = is_tilted(
+        paths[:, :-1].ravel(), np.diff(paths).ravel(), biased * (walkers == 0), walkers
+    )
+    assert found == bool(hidden)
 
 
 def test_a_label_that_mirrors_the_starts_is_objected_to():
