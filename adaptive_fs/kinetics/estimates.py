@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from adaptive_fs.errors import InputError, TooFewData, one_line, suggest
+from adaptive_fs.errors import InputError, PluginError, TooFewData, one_line, suggest
 from adaptive_fs.features.naming import residues_of
 from adaptive_fs.kinetics import validation
 from adaptive_fs.kinetics.analysis import NUMERICAL_FAILURES, Analysis
@@ -90,9 +90,13 @@ class Estimates:
                 yield failures
         except TooFewData as error:
             failures.append(str(error))
-        except NUMERICAL_FAILURES as error:
-            failures.append(f"the estimator failed with {one_line(error)}, which is a fault")
-            log.error("The estimator failed with %s", one_line(error), exc_info=True)
+        except (PluginError, *NUMERICAL_FAILURES) as error:
+            # A provider's failures come wrapped, and its others stop the run as any plugin's do.
+            cause = error.__cause__ if isinstance(error, PluginError) else error
+            if not isinstance(cause, NUMERICAL_FAILURES):
+                raise
+            failures.append(f"the estimator failed with {one_line(cause)}, which is a fault")
+            log.error("The estimator failed with %s", one_line(cause), exc_info=True)
 
     def _ask(self, query: Callable[[Model], Interval], low: float = -math.inf) -> Interval:
         with self._guard() as failures:

@@ -50,6 +50,7 @@ def answers(system, campaign):
         "reasons": {name: found.reason for name, found in scores.items() if found.reason},
         "states": [(state.free_energy, state.lifetime) for state in estimates.states],
         "features": len(campaign.selected_features()),
+        "doubt_on_weights": estimates.doubt_on_weights,
         "description": estimates.describe(),
     }
 

@@ -1,5 +1,8 @@
 """Estimates from unbiased walkers, against exact answers and deeptime."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import mdtraj as md
 import numpy as np
 import pytest
@@ -8,12 +11,14 @@ from scipy.integrate import quad
 
 from adaptive_fs.builtin.featurizers import LigandDistances
 from adaptive_fs.errors import InputError, TooFewData
+from adaptive_fs.hookspecs import ESTIMATOR
 from adaptive_fs.kinetics.estimates import estimate
 from adaptive_fs.kinetics.model import TestedModel as Default
 from adaptive_fs.kinetics.msm import PlainMSM
 from adaptive_fs.kinetics.question import Question
 from adaptive_fs.kinetics.settings import ModelSettings
 from adaptive_fs.kinetics.sites import BULK_DISTANCE, ligand_of
+from adaptive_fs.registry import BUILT_IN, Stage
 from adaptive_fs.values import Ligand
 
 
@@ -205,7 +210,10 @@ def test_a_numerical_failure_is_an_error_in_the_log(easy, caplog):
     def broken(problem):
         return np.linalg.inv(np.zeros((2, 2)))
 
-    assert "failed with LinAlgError" in estimates_of(easy[1], broken).problem
+    stage = Stage(ESTIMATOR, "broken", BUILT_IN, SimpleNamespace(estimate=broken))
+    assert (
+        "failed with LinAlgError" in estimates_of(easy[1], partial(stage.call, "estimate")).problem
+    )
     assert [record.levelname for record in caplog.records] == ["ERROR"]
 
 

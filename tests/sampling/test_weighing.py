@@ -210,3 +210,16 @@ def test_a_campaign_stops_once_its_question_is_answered(double_well, campaign):
         reason = reason_to_stop(stop, run.summary, 0)
     assert "lifetimes have been known to within a factor of 3" in reason
     assert run.epochs > 13
+
+
+@pytest.mark.parametrize(("walkers", "intervals"), [(1, 1), (1, 200), (2, 1), (2, 200), (3, 7)])
+def test_the_smallest_campaigns_do_their_work_without_a_failure(
+    double_well, campaign, caplog, walkers, intervals
+):
+    system, states = double_well
+    system = replace(system, walkers=walkers, intervals=intervals)
+    run = campaign(system, 0, bias=True, states=states).run(40)
+    purposes = {start.purpose for start in run.starts}
+    assert purposes >= {"explore", "pull", "weigh", *["time"] * (intervals == 200)}
+    assert run.estimates().describe()
+    assert not caplog.records
