@@ -189,12 +189,15 @@ class WorkPlanner:
         values = [problem.values[one.coordinate] for one in work.routes]
         basins = of_basins(values, [one.coordinate.is_angle for one in work.routes], *sample)
         tops = np.searchsorted(profile.grid, basins.tops[-1]).clip(max=len(profile.grid) - 1)
-        is_passable = profile.sampled[tops] & (profile.energy[tops] <= self._highest)
+        is_low = profile.energy[tops] <= self._highest
+        is_passable = is_low & profile.sampled[tops]
         selected = {problem.history.names[column] for column in problem.analysis.selected}
         is_usable = selected.issuperset(route.features) or route.coordinate.name.startswith(FITTED)
         cores = (problem.regions or basins).cores
         if route.is_explored and route.coordinate.is_angle and not is_passable.any():
-            self._drop([route])
+            # The windows may only have yet to meet on the barrier's top.
+            if not is_low.any() or work.steady >= 3 * _STEADY_EPOCHS:
+                self._drop([route])
         elif not is_usable and (fitted := proposals.fitted_route(problem, cores)):
             self._drop([route])
             self._take_up(fitted)
