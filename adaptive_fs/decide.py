@@ -150,7 +150,9 @@ def _weigh(
         if share is None:
             # Barriers turn up one by one, but a question or a fold has its route from the start.
             is_open = not (work.is_directed or problem.question.states)
-            share = max(promise / 2, LEAST_EXPLORING) if is_open else LEAST_EXPLORING / 2
+            # Windows overlap only if there are enough of them.
+            keen = 0 if work.pulling else promise / 2
+            share = max(keen, LEAST_EXPLORING) if is_open else LEAST_EXPLORING / 2
         count = n_starts - max(round(share * n_starts), 1)
         if n_starts == 1:  # it does each kind of work by turns
             count = int(rng.random() >= share)

@@ -58,8 +58,7 @@ def place_windows(
     low, high = max(reach[0] - _LEAD * span, route.low), min(reach[1] + _LEAD * span, route.high)
     places = np.linspace(0, 1, n_windows, endpoint=not is_angle) if n_windows > 1 else rng.random(1)
     centres = np.sort(np.resize(low + places * (high - low), count))
-    # Fewer windows are wider, so that they still overlap, but must stay stiff enough to pull.
-    width = _WIDTH * span / np.clip(n_windows + 1, _MOST_WINDOWS / 2, _MOST_WINDOWS)
+    width = _WIDTH * span / _MOST_WINDOWS
 
     def energies(where: np.ndarray) -> np.ndarray:
         apart = where[:, None] - centres
