@@ -23,11 +23,7 @@ epochs = 20  # raise it and run again to extend the campaign
 walkers = 16  # segments in each epoch
 # length = "200 ps"  # of a segment; the default grows with the solute
 # frame_interval = "2 ps"
-# bias = false  # by default, biased walkers weigh the states that are found
-
-# [states]  # what to weigh and time; by default binding, or whatever states there are
-# folded = "q(start) > 0.8"
-# unfolded = "q(start) < 0.3"
+# bias = false  # by default, biased walkers weigh the states, found or under [states]
 
 [execution]
 # workers = 2  # by default, one for each core or GPU
