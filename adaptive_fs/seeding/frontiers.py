@@ -31,7 +31,7 @@ class Frontiers:
         angles, ligand = variables.is_angle, variables.is_ligand
         is_open[angles & (profiles.high - profiles.low > 2 * np.pi - _CLOSED_GAP)] = False
         if problem.progress is not None:  # most slow things are beside the question
-            selected = np.isin(variables.sources, problem.analysis.selected).any(axis=1)
+            selected = np.isin(variables.sources, problem.analysis.selected).sum(axis=1) > 0
             is_open[: len(selected)] &= selected[:, None]
         fresh = is_open / (1 + (self._failures() / max(24, 2 * problem.n_starts)) ** 2)
         ease = np.exp(-1.5 * fall - depth / 8)
