@@ -47,10 +47,11 @@ def estimate_binding(problem: EstimationProblem, model: Model) -> Binding:
     search = model.passage_time(bulk, site)
     searched = (~bound).sum() * problem.history.frame_interval
     is_input = problem.regions and problem.regions.site and problem.regions.site.is_input
-    if problem.umbrella and not is_input and not searched > _SEARCHES * search.value:
+    is_convincing = searched > _SEARCHES * search.value and model.weights[bound].sum() > 0.5
+    if problem.umbrella and not (is_input or is_convincing):
         return Binding.unknown(
-            "the ligand did not start in this site, and has searched too briefly to have found any "
-            "other as accessible; run on, or start from the pose that you mean"
+            "the ligand did not start in this site, which is weak or was found early, so a better "
+            "one may be unfound; run on, or start from the pose that you mean"
         )
     on_rate = search.times(_PICOSECOND * molar * (in_bulk or 1)).inverse()
     off_rate = model.passage_time(site, bulk).times(_PICOSECOND).inverse()
