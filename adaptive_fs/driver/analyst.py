@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import mdtraj as md
 from threadpoolctl import threadpool_limits
 
-from adaptive_fs.decide import decide
+from adaptive_fs.analysis.decide import decide
 from adaptive_fs.driver.energies_epoch import Load
 from adaptive_fs.driver.history import redirect
 from adaptive_fs.driver.stages import Stages

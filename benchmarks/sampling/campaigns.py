@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from adaptive_fs.decide import decide
+from adaptive_fs.analysis.decide import decide
 from adaptive_fs.hookspecs import SEEDER, SELECTOR
 from adaptive_fs.kinetics.estimates import estimate
 from adaptive_fs.kinetics.question import Question

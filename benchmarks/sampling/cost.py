@@ -9,7 +9,7 @@ import numpy as np
 from landscapes import Landscape
 from threadpoolctl import threadpool_limits
 
-from adaptive_fs.decide import decide
+from adaptive_fs.analysis.decide import decide
 from adaptive_fs.hookspecs import SEEDER, SELECTOR
 from adaptive_fs.kinetics.estimates import estimate
 from adaptive_fs.kinetics.settings import ModelSettings

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from adaptive_fs.decide import decide
+from adaptive_fs.analysis.decide import decide
 from adaptive_fs.hookspecs import SEEDER, SELECTOR
 from adaptive_fs.kinetics.settings import ModelSettings
 from adaptive_fs.randomness import stream

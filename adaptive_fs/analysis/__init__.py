@@ -1,0 +1,1 @@
+"""One epoch's decision and its memory, whoever ran the dynamics."""
