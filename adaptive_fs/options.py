@@ -136,6 +136,13 @@ class FileFinder:
         return str(file)
 
 
+class BareNames(FileFinder):
+    """Saves a file under its name alone, which keeps absolute paths out of saved results."""
+
+    def name(self, file: Path) -> str:
+        return file.name
+
+
 def file_finder(info: ValidationInfo | SerializationInfo) -> FileFinder:
     return (info.context or {}).get("files") or FileFinder()
 

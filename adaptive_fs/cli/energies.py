@@ -15,7 +15,7 @@ from typer import Argument, Option
 from adaptive_fs.cli.arguments import AsJson, option
 
 if TYPE_CHECKING:
-    from adaptive_fs.offline.energies_result import EnergiesResult, Score, Scores, Validation
+    from adaptive_fs.workflows.energies.result import EnergiesResult, Score, Scores, Validation
 
 
 def energies(
@@ -58,9 +58,9 @@ def energies(
 ) -> None:
     """Give conformers' energies with fewer reference calls."""
     from adaptive_fs.config import override, parse_assignments
-    from adaptive_fs.offline.conformers import read_conformers
-    from adaptive_fs.offline.energies import Request, conformer_energies
     from adaptive_fs.report.energies import energies_page
+    from adaptive_fs.workflows.energies.command import Request, conformer_energies
+    from adaptive_fs.workflows.energies.conformers import read_conformers
 
     if relax and not relax_with:
         relax_with = "openmm" if forcefield else "xtb"

@@ -71,9 +71,9 @@ def select(
 ) -> None:
     """Choose the best features of existing trajectories."""
     from adaptive_fs.config import parse_assignments, read_config
-    from adaptive_fs.offline.select import SelectOptions, select_from_files
     from adaptive_fs.options import validate
     from adaptive_fs.report.selection import selection_page
+    from adaptive_fs.workflows.select.command import SelectOptions, select_from_files
 
     typed = _given(
         top=top,

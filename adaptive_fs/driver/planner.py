@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from adaptive_fs.driver.analyst import Analyst
-from adaptive_fs.driver.featurize import SegmentFeatures
-from adaptive_fs.driver.history import GrowingHistory
+from adaptive_fs.analysis.analyst import Analyst
+from adaptive_fs.analysis.features import SegmentFeatures
+from adaptive_fs.analysis.history import GrowingHistory
 from adaptive_fs.driver.setup import Setup, differences
 from adaptive_fs.executors import Executor
 from adaptive_fs.store.files import Committed

@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from adaptive_fs.analysis.features import FeatureRecipe, SegmentFeatures
+from adaptive_fs.analysis.history import GrowingHistory
 from adaptive_fs.campaign import Campaign
 from adaptive_fs.config import ConfigLike, Table, override, read_config
-from adaptive_fs.driver.featurize import FeatureRecipe, SegmentFeatures
-from adaptive_fs.driver.history import GrowingHistory
 from adaptive_fs.driver.loop import ProgressListener, run_campaign
 from adaptive_fs.driver.setup import PHYSICS, Setup
 from adaptive_fs.engine.molecules import Molecules

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.driver.featurize import FeatureRecipe, build_featurizers, featurize
+from adaptive_fs.analysis.features import FeatureRecipe, build_featurizers, featurize
 from adaptive_fs.errors import InputError
 from adaptive_fs.executors.local import LocalPool, WorkerLost
 from adaptive_fs.external.reading import read_chunks
 from adaptive_fs.external.runs import Piece
 from adaptive_fs.external.solute import Solute
-from adaptive_fs.offline.quarantine import Unsound, apart
+from adaptive_fs.io.quarantine import Unsound, apart
 from adaptive_fs.store.feature_cache import read_features, write_features
 from adaptive_fs.store.files import new_file, write_json
 from adaptive_fs.values import Features

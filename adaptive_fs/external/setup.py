@@ -3,11 +3,11 @@
 from functools import cached_property
 from typing import Any
 
+from adaptive_fs.analysis.analyst import Analyst
+from adaptive_fs.analysis.stages import Stages
 from adaptive_fs.config import Config
 from adaptive_fs.cores import available_cores
-from adaptive_fs.driver.analyst import Analyst
 from adaptive_fs.driver.setup import prepare_in_worker
-from adaptive_fs.driver.stages import Stages
 from adaptive_fs.engine.settings import DEFAULT_TEMPERATURE, SystemSettings
 from adaptive_fs.errors import InputError
 from adaptive_fs.executors.local import LocalPool

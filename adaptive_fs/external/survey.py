@@ -9,7 +9,7 @@ from pathlib import Path
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.driver.featurize import FeatureArrays
+from adaptive_fs.analysis.features import FeatureArrays
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.external.reading import read_frame
 from adaptive_fs.external.runs import Run, parent_of

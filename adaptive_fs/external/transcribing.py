@@ -14,7 +14,7 @@ from adaptive_fs.engine.molecules import Molecules
 from adaptive_fs.errors import InputError
 from adaptive_fs.external.reading import Chunk, read_chunks, rows_of
 from adaptive_fs.external.survey import Survey, Timeline
-from adaptive_fs.offline.quarantine import Unsound
+from adaptive_fs.io.quarantine import Unsound
 from adaptive_fs.store.directory import CampaignDirectory
 from adaptive_fs.store.feature_cache import FeatureCache
 from adaptive_fs.store.files import new_folder

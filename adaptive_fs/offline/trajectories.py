@@ -11,7 +11,7 @@ import numpy as np
 from adaptive_fs.engine.imaging import DUMMY_BOX_NM, FURTHEST_NM, LEAST_BOX_NM
 from adaptive_fs.engine.structures import MMCIF, PDB, clean_copy, explained, read_structure
 from adaptive_fs.errors import InputError
-from adaptive_fs.offline.quarantine import apart, without_c_output
+from adaptive_fs.io.quarantine import apart, without_c_output
 from adaptive_fs.store.topology import TopologyTable
 
 WITH_TOPOLOGY = (*PDB, *MMCIF, ".gro", ".h5", ".mol2", ".gz")

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from adaptive_fs.offline.energies_result import EnergiesResult, Score, Validation
 from adaptive_fs.report.drawing import BLUE, GREY, ORANGE, log_scale, picture
 from adaptive_fs.report.page import Cell, Page, Section, Table
+from adaptive_fs.workflows.energies.result import EnergiesResult, Score, Validation
 
 
 def energies_page(result: EnergiesResult) -> Page:

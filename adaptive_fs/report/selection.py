@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from adaptive_fs.offline.select_result import SelectionResult
 from adaptive_fs.report.drawing import BLUE, GREY, bars, picture
 from adaptive_fs.report.page import Page, Section, Table
+from adaptive_fs.workflows.select.result import SelectionResult
 
 
 def selection_page(result: SelectionResult) -> Page:

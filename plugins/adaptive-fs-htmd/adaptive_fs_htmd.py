@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from mdtraj.utils import lengths_and_angles_to_box_vectors
 
+from adaptive_fs.analysis.features import FeatureRecipe, build_featurizers, featurize
 from adaptive_fs.config import ConfigLike, read_config
-from adaptive_fs.driver.featurize import FeatureRecipe, build_featurizers, featurize
 from adaptive_fs.errors import InputError, TooFewData
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.external.adviser import Adviser, work_folder

@@ -13,10 +13,10 @@ from adaptive_fs.energy.molecule import Molecule
 from adaptive_fs.energy.ranking import distinct_lowest
 from adaptive_fs.engine.fragment import Fragment
 from adaptive_fs.errors import InputError
-from adaptive_fs.offline.conformers import read_conformers, xyz_block
-from adaptive_fs.offline.energies import Request, conformer_energies
-from adaptive_fs.offline.energies_result import EnergiesResult
-from adaptive_fs.offline.energies_validation import score, stratified_folds
+from adaptive_fs.workflows.energies.command import Request, conformer_energies
+from adaptive_fs.workflows.energies.conformers import read_conformers, xyz_block
+from adaptive_fs.workflows.energies.result import EnergiesResult
+from adaptive_fs.workflows.energies.validation import score, stratified_folds
 
 WATER = "3\n{}\nO 0 0 0\nH 0.757 0.586 0\nH -0.757 0.586 0\n"
 HYDROXIDE_V2000 = """

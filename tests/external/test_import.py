@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from adaptive_fs import Campaign
-from adaptive_fs.driver.history import redirect
+from adaptive_fs.analysis.history import redirect
 from adaptive_fs.errors import InputError
 from adaptive_fs.external import reading
 from adaptive_fs.external.importing import import_campaign

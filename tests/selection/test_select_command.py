@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from adaptive_fs.errors import InputError, PluginError
-from adaptive_fs.offline.select import SelectOptions, select_from_files
-from adaptive_fs.offline.select_result import SelectionResult
 from adaptive_fs.offline.trajectories import load_topology, read_chunks
 from adaptive_fs.options import validate
+from adaptive_fs.workflows.select.command import SelectOptions, select_from_files
+from adaptive_fs.workflows.select.result import SelectionResult
 
 PDB = files("adaptive_fs") / "demo" / "alanine-dipeptide.pdb"
 QUICK = {"n_features": 3, "population": 8, "generations": 2}

@@ -15,7 +15,8 @@ from adaptive_fs.energy.fitted import FittedModel
 from adaptive_fs.energy.learner import Calculator, Learner
 from adaptive_fs.energy.ledger import Label, Ledger, conformer_key
 from adaptive_fs.energy.models import Labels
-from adaptive_fs.offline.energies_result import (
+from adaptive_fs.registry import PluginFile, Registry
+from adaptive_fs.workflows.energies.result import (
     LearningPoint,
     RunTransfer,
     SavingsPoint,
@@ -23,7 +24,6 @@ from adaptive_fs.offline.energies_result import (
     Scores,
     Validation,
 )
-from adaptive_fs.registry import PluginFile, Registry
 
 FEWEST, MOST = 40, 5000
 """The numbers of conformers that can be validated."""

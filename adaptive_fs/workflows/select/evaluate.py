@@ -15,9 +15,6 @@ from adaptive_fs.builtin.selectors import (
 )
 from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.features.naming import ligand_distances, residues_of, torsion_groups
-from adaptive_fs.offline.select_inputs import Asked, FeatureFiles
-from adaptive_fs.offline.select_judge import judge
-from adaptive_fs.offline.select_result import SLOWEST, Scores, SelectionResult
 from adaptive_fs.randomness import stream
 from adaptive_fs.registry import Stage
 from adaptive_fs.selection import evidence
@@ -30,6 +27,9 @@ from adaptive_fs.selection.screen import MOST_CANDIDATES
 from adaptive_fs.selection.survey import NotFinite, Survey, survey
 from adaptive_fs.selection.threads import single_threaded_blas
 from adaptive_fs.values import LazySequence
+from adaptive_fs.workflows.select.inputs import Asked, FeatureFiles
+from adaptive_fs.workflows.select.judge import judge
+from adaptive_fs.workflows.select.result import SLOWEST, Scores, SelectionResult
 
 _FEWEST_TRAJECTORIES = 5
 _PIECES = 10

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from adaptive_fs.offline.select_result import Scores
 from adaptive_fs.selection.committor_scorer import CommittorScorer
 from adaptive_fs.selection.contrast import Contrast
 from adaptive_fs.selection.evidence import random_subsets
 from adaptive_fs.selection.problem import SelectionProblem
 from adaptive_fs.selection.scorer import MOST_REPEATS, GMRQScorer
+from adaptive_fs.workflows.select.result import Scores
 
 
 class Judgement(NamedTuple):

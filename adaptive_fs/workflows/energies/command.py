@@ -26,13 +26,12 @@ from adaptive_fs.energy.ranking import distinct_lowest
 from adaptive_fs.errors import InputError, PluginError, one_line
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.hookspecs import ENERGY_REFERENCE
-from adaptive_fs.offline import energies_validation as validation
-from adaptive_fs.offline.bare_names import BareNames
-from adaptive_fs.offline.conformers import Conformers, xyz_block
-from adaptive_fs.offline.energies_result import LOWEST_FILE, Calls, EnergiesResult, Validation
-from adaptive_fs.options import FileFinder, validate
+from adaptive_fs.options import BareNames, FileFinder, validate
 from adaptive_fs.registry import Registry
 from adaptive_fs.store.files import new_file
+from adaptive_fs.workflows.energies import validation
+from adaptive_fs.workflows.energies.conformers import Conformers, xyz_block
+from adaptive_fs.workflows.energies.result import LOWEST_FILE, Calls, EnergiesResult, Validation
 
 _CALCULATORS = {"reference": "reference", "baseline": "baseline", "relax": "relaxation"}
 

@@ -11,7 +11,7 @@ from typing import IO
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.driver.featurize import featurize
+from adaptive_fs.analysis.features import featurize
 from adaptive_fs.engine.structures import explained
 from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.offline.trajectories import read_chunks

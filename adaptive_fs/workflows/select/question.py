@@ -4,8 +4,8 @@ import numpy as np
 
 from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.question import Question
-from adaptive_fs.offline.select_inputs import Asked, FeatureFiles
 from adaptive_fs.values import History, SegmentId, Start
+from adaptive_fs.workflows.select.inputs import Asked, FeatureFiles
 
 
 def ask(question: Question, data: FeatureFiles) -> Asked | None:

@@ -17,22 +17,21 @@ from adaptive_fs.errors import InputError
 from adaptive_fs.hookspecs import FEATURIZER, SELECTOR
 from adaptive_fs.kinetics.question import Kind, Question
 from adaptive_fs.kinetics.sites import ligand_of
-from adaptive_fs.offline.bare_names import BareNames
-from adaptive_fs.offline.select_evaluate import evaluate
-from adaptive_fs.offline.select_inputs import (
+from adaptive_fs.offline.trajectories import WITH_TOPOLOGY, load_topology, read_chunks
+from adaptive_fs.options import TIME, BareNames, FileFinder, InputFile, Options, Time, validate
+from adaptive_fs.registry import Registry
+from adaptive_fs.selection.evidence import RESAMPLES
+from adaptive_fs.selection.scorer import MOST_CLUSTERS
+from adaptive_fs.workflows.select.evaluate import evaluate
+from adaptive_fs.workflows.select.inputs import (
     ARRAY_SUFFIXES,
     FeatureFiles,
     Scratch,
     featurized,
     from_arrays,
 )
-from adaptive_fs.offline.select_question import ask
-from adaptive_fs.offline.select_result import SelectionResult
-from adaptive_fs.offline.trajectories import WITH_TOPOLOGY, load_topology, read_chunks
-from adaptive_fs.options import TIME, FileFinder, InputFile, Options, Time, validate
-from adaptive_fs.registry import Registry
-from adaptive_fs.selection.evidence import RESAMPLES
-from adaptive_fs.selection.scorer import MOST_CLUSTERS
+from adaptive_fs.workflows.select.question import ask
+from adaptive_fs.workflows.select.result import SelectionResult
 
 _LAGS_PER_TRAJECTORY = 40
 _LONGEST_DEFAULT_LAG = 25

@@ -1,0 +1,30 @@
+"""Turns users' files into text. Every reader of text goes through here."""
+
+import gzip
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from adaptive_fs.errors import InputError
+
+
+@contextmanager
+def open_text(path: Path, strict: bool = True) -> Iterator[TextIO]:
+    """Yield the lines of a UTF-8 file, which may be gzipped, whatever its line ends.
+
+    Bytes that are not UTF-8 raise ``InputError``. Without ``strict`` they are replaced, which suits
+    formats in which only titles and comments hold anything but ASCII.
+    """
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    try:
+        with opener(path, "rt", encoding="utf-8-sig", errors=None if strict else "replace") as file:
+            yield file
+    except UnicodeDecodeError:
+        raise InputError(f"'{path}' is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_text(path: Path, strict: bool = True) -> str:
+    """Return all that ``open_text`` yields."""
+    with open_text(path, strict) as file:
+        return file.read()

@@ -1,0 +1,1 @@
+"""``energies``: the surrogate on existing conformers."""

@@ -1,0 +1,1 @@
+"""``select``: feature selection on existing trajectories or arrays."""
