@@ -11,9 +11,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from adaptive_fs.analysis.features import FeatureRecipe, SegmentFeatures
+from adaptive_fs.analysis.history import GrowingHistory
 from adaptive_fs.config import read_config
-from adaptive_fs.driver.featurize import FeatureRecipe, SegmentFeatures
-from adaptive_fs.driver.history import GrowingHistory
 from adaptive_fs.driver.loop import ProgressListener, run_campaign
 from adaptive_fs.driver.setup import PHYSICS, Setup
 from adaptive_fs.driver.walker import load_system
@@ -120,9 +120,12 @@ class Campaign:
         """Return what ``adaptive-fs status --json`` prints. It is read afresh each time."""
         return read_status(self._directory)
 
-    def fork(self, new: PathLike, epoch: int | None = None) -> Campaign:
-        """Copy the first ``epoch`` epochs, by default all that are done, into a new campaign."""
-        fork(self._directory, CampaignDirectory(new), epoch)
+    def fork(self, new: PathLike, epoch: int | None = None, same_seed: bool = False) -> Campaign:
+        """Copy the first ``epoch`` epochs, by default all that are done, into a new campaign.
+
+        It goes its own way from there, unless it keeps the ``same_seed``.
+        """
+        fork(self._directory, CampaignDirectory(new), epoch, same_seed)
         return self.open(new)
 
     @cached_property

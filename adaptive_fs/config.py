@@ -15,6 +15,7 @@ from adaptive_fs.executors.settings import ExecutionSettings
 from adaptive_fs.kinetics.settings import ModelSettings
 from adaptive_fs.options import FileFinder, InputFile, Options, Time
 from adaptive_fs.seeding.stopping import StopSettings
+from adaptive_fs.text import read_text
 
 Table = dict[str, Any]
 ConfigLike = str | os.PathLike[str] | Mapping[str, Any] | None
@@ -49,7 +50,7 @@ class SamplingSettings(Options):
         None,
         gt=0,
         description="Time between saved frames: by default about a hundredth of the length. "
-        "It is fixed for the life of the campaign.",
+        "It is fixed for the life of the campaign, though not by a short trial.",
     )
     whole_interval: Time | None = Field(
         None,
@@ -80,7 +81,10 @@ class Config(Options):
     """A whole campaign. A provider's table holds its ``name``, with its options beside it."""
 
     random_seed: int = Field(
-        0, ge=0, description="The root of every random stream. Give each replica its own."
+        0,
+        ge=0,
+        description="The root of every random stream. By default a new campaign or fork draws its "
+        "own, and keeps it. Two with the same seed are not independent.",
     )
     plugins: list[InputFile] = Field([], description="Single-file plugins.")
     question: Literal["binding", "states"] | None = Field(
@@ -116,9 +120,7 @@ def read_toml(path: Path) -> Table:
     if file.stat().st_size > _MOST_CONFIG_BYTES:
         raise InputError(f"'{path}' is too large to be a config; name the TOML file")
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
-    except UnicodeDecodeError:
-        raise InputError(f"'{path}' is not UTF-8 text; save it as UTF-8") from None
+        return tomllib.loads(read_text(file))
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"'{path}' is not valid TOML: {error}; text and quantities need quotes, "

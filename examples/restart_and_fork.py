@@ -24,7 +24,7 @@ config = {
 
 main = Campaign.create(config, folder / "main").run()
 if not (folder / "branch").exists():
-    main.fork(folder / "branch", epoch=2)
+    main.fork(folder / "branch", epoch=2)  # it draws a random seed of its own
 
 main.run({"sampling.epochs": 4})
 branch = Campaign.open(folder / "branch")

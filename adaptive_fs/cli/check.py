@@ -46,9 +46,10 @@ def check(
         f"Estimate for {f'{epochs} epochs' if epochs > 1 else 'one epoch'}: "
         f"{_clock_time(epochs * ahead.epoch_seconds)} of dynamics, "
         f"{decimal(int(epochs * ahead.epoch_bytes))} of disk",
-        "The config is ready to run.",
     ]
-    print(*lines, sep="\n")
+    if ahead.equilibration_seconds:
+        lines.append(f"Before that: {_clock_time(ahead.equilibration_seconds)} of equilibration")
+    print(*lines, "The config is ready to run.", sep="\n")
 
 
 def _clock_time(seconds: float) -> str:

@@ -54,7 +54,7 @@ def _solvent_lines(table: dict[str, Any], solvent: str | None) -> list[str]:
     return [
         *lines,
         '# hydrogen_mass = "3 amu"  # allows steps of 4 fs',
-        '# equilibrate = "100 ps"  # dynamics before the first epoch',
+        '# equilibrate = "100 ps"  # dynamics before epoch 1; by default, if atoms are added',
     ]
 
 
@@ -69,12 +69,11 @@ def _config_text(table: dict[str, Any], base: Path, solvent: str | None) -> str:
         dynamics = ['temperature = "300 K"']
         if solvent == "explicit":
             dynamics.append('# ensemble = "nvt"  # by default npt, at 1 bar')
-    opening = [
-        "random_seed = 1  # give each replica its own",
-        "",
+    lines = [
         "[system]  # paths are relative to this file",
+        *system,
+        *_solvent_lines(table, solvent),
     ]
-    lines = [*opening, *system, *_solvent_lines(table, solvent)]
     return "\n".join(lines) + "\n" + _REST.format(dynamics="\n".join(dynamics))
 
 

@@ -40,6 +40,11 @@ def _describe(status: Mapping[str, Any]) -> Iterator[str]:
     if summary:
         time = format_time(summary["simulated_ps"])
         yield f"Analysed: {time} in {summary['n_segments']} segments; {summary['phase']}"
+    if "lost_ps" in summary:
+        yield (
+            f"Lost since that analysis: {format_time(summary['lost_ps'])}; `adaptive-fs repair` "
+            "and then `run` bring it up to date"
+        )
     yield from describe_choices(summary)
     if status["cut_short"]:
         yield f"Segments that ended early: {len(status['cut_short'])}"

@@ -16,11 +16,14 @@ def fork(
     epoch: Annotated[
         int | None, typer.Option(help="The last epoch to keep; by default, all that are done.")
     ] = None,
+    same_seed: Annotated[
+        bool, typer.Option("--same-seed", help="Keep the random seed, to repeat the original.")
+    ] = False,
 ) -> None:
     """Branch a campaign after any epoch. The original is not changed."""
-    kept = forking.fork(CampaignDirectory.open(directory), CampaignDirectory(new), epoch)
+    kept = forking.fork(CampaignDirectory.open(directory), CampaignDirectory(new), epoch, same_seed)
     print(f"{new} holds the first {kept} epochs of {directory}.")
-    print("Run it with other settings or another random_seed; with the same, it repeats the rest.")
+    print("It keeps the random seed." if same_seed else "It has a random seed of its own.")
 
 
 def repair(directory: CampaignFolder) -> None:

@@ -27,6 +27,7 @@ class Forecast(NamedTuple):
     epoch_seconds: float
     epoch_bytes: float
     epochs: int | None
+    equilibration_seconds: float
 
 
 def _trial(prepared: PreparedSystem, platform: PlatformChoice) -> None:
@@ -66,6 +67,7 @@ def forecast(setup: Setup) -> Forecast:
     budget = setup.config.stop.simulated
     epochs = min(setup.epochs, math.ceil(budget / epoch_ps) if budget else MOST_EPOCHS)
     ns_per_day = epoch_ps / 1000 / seconds * 86_400
-    return Forecast(
-        platform, workers, ns_per_day, seconds, size, None if epochs == MOST_EPOCHS else epochs
-    )
+    rounds = math.ceil(len(prepared.structures) / workers)
+    first = rounds * prepared.equilibration / prepared.timestep * platform.seconds_per_step
+    asked = None if epochs == MOST_EPOCHS else epochs
+    return Forecast(platform, workers, ns_per_day, seconds, size, asked, first)

@@ -4,15 +4,16 @@ import logging
 import queue
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
 from adaptive_fs.cores import available_cores
+from adaptive_fs.driver.equilibration import Equilibration
 from adaptive_fs.driver.interrupts import interruptible
 from adaptive_fs.driver.planner import Planner
-from adaptive_fs.driver.schedule import make_schedule
+from adaptive_fs.driver.schedule import make_schedule, steps_in_a_part
 from adaptive_fs.driver.setup import Setup
 from adaptive_fs.driver.walker import Walker, cache_features, run_segment
 from adaptive_fs.driver.workers import SECONDS_BETWEEN_SIGNS_OF_LIFE, start_workers
@@ -105,7 +106,7 @@ class _Driver:
         self._planned_ps = 0.0
         self._running: set[SegmentId] = set()
         self._returned: queue.SimpleQueue[tuple[SegmentId, Future[Any]]] = queue.SimpleQueue()
-        self._losses: Counter[tuple[SegmentId, int]] = Counter()
+        self._losses: Counter[tuple[str, int]] = Counter()
 
     def _analysis_threads(self) -> int:
         cores = available_cores()
@@ -146,7 +147,7 @@ class _Driver:
                 try:
                     future.result()
                 except WorkerLost as loss:
-                    self._count_loss(segment, loss)
+                    self._count_loss(segment.id, len(segment.parts), loss)
 
     def _launch_planned_epochs(self) -> None:
         for plan in self._plans[self._epochs_launched : self._setup.epochs]:
@@ -154,12 +155,36 @@ class _Driver:
                 self.stop_reason = self._vote_to_stop(plan)
             if self.stop_reason is not None:
                 return
+            self._equilibrate_starts_of(plan)
             for segment in plan.segments:
                 if segment not in self._ended:
                     self._submit(segment)
             self._epochs_launched += 1
             frames = sum(plan.schedule_of(start).length for start in plan.starts)
             self._planned_ps += frames * self._setup.frame_interval
+
+    def _equilibrate_starts_of(self, plan: Plan) -> None:
+        setup, prepared = self._setup, self._setup.prepared
+        origins = {
+            start.origin
+            for segment, start in zip(plan.segments, plan.starts, strict=True)
+            if isinstance(start.origin, int) and segment not in self._ended
+        }
+        jobs = [Equilibration(self._directory, prepared, index) for index in sorted(origins)]
+        steps = steps_in_a_part(prepared, self._platform.name)
+        if setup.sampling.checkpoint_interval:
+            steps = setup.sampling.checkpoint_interval / prepared.timestep
+        orders = self._platform, plan.settings["random_seed"], max(round(steps), 1)
+        submit = partial(self._pool.submit, patience=setup.config.execution.patience)
+        while jobs := [job for job in jobs if job.steps_left]:
+            for job, future in [(job, submit(job.run, *orders)) for job in jobs]:
+                while not future.done():
+                    log.info("Running %s: %g ps to go", job, job.steps_left * prepared.timestep)
+                    wait([future], timeout=SECONDS_BETWEEN_SIGNS_OF_LIFE)
+                try:
+                    future.result()
+                except (WorkerLost, SimulationError) as loss:
+                    self._count_loss(job, job.n_parts, loss)
 
     def _vote_to_stop(self, plan: Plan) -> str | None:
         if not plan.summary:
@@ -198,7 +223,7 @@ class _Driver:
         try:
             future.result()
         except (WorkerLost, SimulationError) as loss:  # the latter: a GPU that failed, say
-            self._count_loss(segment, loss)
+            self._count_loss(segment_id, len(segment.parts), loss)
             self._submit(segment_id)
             return
         self._ended[segment_id] = segment
@@ -211,15 +236,15 @@ class _Driver:
                 "afs_segment_finished", segment=segment_id, n_frames=segment.n_frames
             )
 
-    def _count_loss(self, segment: Segment, loss: Exception) -> None:
-        place = segment.id, len(segment.parts)
+    def _count_loss(self, work: object, n_parts: int, loss: Exception) -> None:
+        place = str(work), n_parts
         self._losses[place] += 1
         if self._losses[place] >= _MOST_LOSSES_WITHOUT_PROGRESS:
             raise SimulationError(
-                f"{segment.id} was lost {self._losses[place]} times in a row, last because {loss}; "
+                f"{work} was lost {self._losses[place]} times in a row, last because {loss}; "
                 "check the machine, its memory limit and execution.patience, then run again"
             )
-        log.warning("Running %s again: %s", segment.id, loss)
+        log.warning("Running %s again: %s", work, loss)
 
     def _count_finished_epochs(self) -> None:
         for plan in self._plans[self._epochs_done :]:

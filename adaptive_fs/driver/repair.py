@@ -1,10 +1,12 @@
 """Finds every damaged file of a campaign, and restores it or sets it aside. Nothing is deleted."""
 
+import json
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,14 @@ from adaptive_fs.driver.walker import Walker
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.errors import AdaptiveFSError, DamagedFile
 from adaptive_fs.executors.local import LocalPool
-from adaptive_fs.options import FileFinder, validate
-from adaptive_fs.store import inputs, plans, segments
+from adaptive_fs.options import validate
+from adaptive_fs.store import inputs, plans, resealing, segments
 from adaptive_fs.store.directory import CampaignDirectory, numbered
-from adaptive_fs.store.files import CHECKSUMS, UNFINISHED, Committed, checksum, new_file, write_json
+from adaptive_fs.store.files import UNFINISHED, Committed, checksum, new_file
 from adaptive_fs.store.plans import Plan, Schedule
 from adaptive_fs.store.segments import SavedPart, Segment
 from adaptive_fs.store.state import read_state
+from adaptive_fs.store.system import SOLUTE_PDB, PreparedSystem
 from adaptive_fs.values import SegmentId, Start
 
 
@@ -32,10 +35,27 @@ def _is_intact(folder: Path) -> bool:
     return True
 
 
+def _read_system(files: Committed) -> None:
+    PreparedSystem.load(files)
+    files.file(PHYSICS), files.file(SOLUTE_PDB)
+
+
+def _read_plan(directory: CampaignDirectory, epoch: int, files: Committed) -> None:
+    plans.read_plan(directory, epoch), read_state(files), files.file("energies.json")
+
+
 def _rerun_part(walker: Walker, number: int, earlier: Segment, folder: Path) -> None:
     snapshot = walker.snapshot_before(number, earlier)
     if snapshot is not None:
         walker.write_part(folder, number, snapshot)
+
+
+def _is_same_record(old: Path, new: Path) -> bool:
+    try:
+        first, second = (json.loads(file.read_bytes()) | {"seconds": 0} for file in (old, new))
+    except (FileNotFoundError, ValueError, TypeError):
+        return False
+    return first == second
 
 
 def repair(directory: CampaignDirectory) -> list[str]:
@@ -57,13 +77,17 @@ class _Repair:
     def run(self) -> Iterator[str]:
         directory = self._directory
         yield from self._mend_small_files()
+        yield from self._reseal(directory.system, _read_system)
+        for epoch in numbered(directory.epochs):
+            yield from self._reseal(directory.plan(epoch), partial(_read_plan, directory, epoch))
         if not _is_intact(directory.system):
-            if not self._restore(directory.system, self._prepare_again):
+            if not self._restore_system():
                 raise DamagedFile(
                     f"'{directory.system}' is damaged and cannot be rebuilt exactly; "
                     "copy that folder back from a backup or a fork"
                 )
             yield "Rebuilt the system from its input files, exactly."
+        yield from self._mend_equilibration()
         last = directory.last_epoch()
         if last and not directory.has_started(last) and not _is_intact(directory.plan(last)):
             plans.withdraw_unstarted_plans(directory)
@@ -99,31 +123,52 @@ class _Repair:
                 directory.set_aside(copy)
                 yield f"Set aside the altered copy of {copy.name}; a run with the config renews it."
 
-    def _restore(self, folder: Path, make_again: Callable[[Path], object]) -> bool:
-        """Make a folder's files again, and put back those that match their recorded checksums."""
+    def _reseal(self, folder: Path, read: Callable[[Committed], object]) -> Iterator[str]:
+        if resealing.reseal(self._directory, folder, read):
+            name = folder.relative_to(self._directory.root)
+            yield f"Gave {name} new checksums; its files read back whole."
+
+    def _mend_equilibration(self) -> Iterator[str]:
+        for part in sorted(self._directory.equilibration.glob("structure-*/part-*")):
+            yield from self._reseal(part, lambda f: (f.file(segments.END), f.file(segments.RECORD)))
+        for folder in sorted(self._directory.equilibration.glob("structure-*")):
+            # Only the last part is ever read.
+            for part in sorted(folder.glob("part-*"), reverse=True):
+                if _is_intact(part):
+                    break
+                self._directory.set_aside(part)
+                yield f"Set aside {part.name} of the equilibration of {folder.name}."
+
+    @contextmanager
+    def _scratch(self) -> Iterator[Path]:
+        """Yield a folder in which to make files again, which is allowed to fail."""
         with (
             tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=self._directory.root) as scratch,
-            suppress(AdaptiveFSError),
+            suppress(AdaptiveFSError, FileNotFoundError),
         ):
-            recorded = Committed(folder).checksums
-            make_again(Path(scratch))
-            for name, wanted in recorded.items():
-                old, new = folder / name, Path(scratch) / name
-                is_damaged = not old.exists() or checksum(old) != wanted
-                if is_damaged and new.exists() and checksum(new) == wanted:
-                    if old.exists():
-                        self._directory.set_aside(old)
-                    with new_file(old) as replacement:
-                        shutil.copyfile(new, replacement)
-        return _is_intact(folder)
+            yield Path(scratch)
 
-    def _prepare_again(self, folder: Path) -> None:
-        founded = Committed(self._directory.system).json(PHYSICS)
-        founded = {
-            key: founded[key] for key in founded if key not in ("resolved_dynamics", "format")
-        }
-        config = validate(Config, founded, files=FileFinder(self._directory.root))
-        prepare_in_worker(config).save(folder)
+    def _put_back(self, folder: Path, made_again: Path, wanted: dict[str, str]) -> None:
+        """Replace each file that lacks its ``wanted`` checksum by a new one that has it."""
+        for name, digest in wanted.items():
+            old, new = folder / name, made_again / name
+            is_damaged = not old.exists() or checksum(old) != digest
+            if is_damaged and new.exists() and checksum(new) == digest:
+                if old.exists():
+                    self._directory.set_aside(old)
+                with new_file(old) as replacement:
+                    shutil.copyfile(new, replacement)
+
+    def _restore_system(self) -> bool:
+        directory = self._directory
+        with self._scratch() as scratch:
+            committed = Committed(directory.system)
+            founded = committed.json(PHYSICS)
+            files = inputs.lay_out(directory, founded.get("included", []), scratch / "inputs")
+            table = {key: founded[key] for key in founded if key in Config.model_fields}
+            prepare_in_worker(validate(Config, table, files=files)).save(scratch)
+            self._put_back(directory.system, scratch, committed.checksums)
+        return _is_intact(directory.system)
 
     def _rebuild_plan(self, epoch: int, previous: Plan | None) -> None:
         """Commit a new plan folder. Providers go on from the last state that is intact."""
@@ -151,7 +196,8 @@ class _Repair:
                 part = Committed(segments.part_folder(directory, segment, 1))
                 record = part.json(segments.RECORD)
             except DamagedFile:
-                segments.close_segment(directory, segment, 0, "its plan was lost before it ran")
+                segments.close_segment(directory, segment, 0, "it was lost, with its plan")
+                self._lost_data = True
                 starts.append(Start(0, "unknown"))
             else:
                 starts.append(plans.start_from_json(record["start"]))
@@ -170,6 +216,7 @@ class _Repair:
         directory = self._directory
         folder = directory.segment(segment)
         for record in sorted([*folder.glob("failure-*"), *folder.glob(segments.CLOSED)]):
+            yield from self._reseal(record, lambda files: None)
             if not _is_intact(record):
                 directory.set_aside(record)
                 yield f"Set aside the damaged record {record.name} of {segment}."
@@ -181,6 +228,8 @@ class _Repair:
                 pass
             elif self._run_again(plan, Segment(segment, tuple(kept), None), path):
                 yield f"Ran {path.name} of {segment} again, and got the same files."
+            elif resealing.reseal(directory, path, resealing.read_part):
+                yield f"Gave {path.name} of {segment} new checksums; its files read back whole."
             elif self._drop_checkpoint(path):
                 yield f"Set aside the checkpoint of {path.name} of {segment}; its frames are kept."
             else:
@@ -213,8 +262,7 @@ class _Repair:
             files.verify()
         except DamagedFile:
             return False
-        with new_file(part / CHECKSUMS) as scratch:
-            write_json(scratch, files.checksums)
+        resealing.replace_checksums(self._directory, part, files.checksums)
         if (part / segments.END).exists():
             self._directory.set_aside(part / segments.END)
         return True
@@ -228,6 +276,19 @@ class _Repair:
             return False
         walker = Walker.of(self._directory, plan, intact.id, platform)
         number = len(intact.parts) + 1
-        return self._restore(
-            path, lambda new: self._pool.submit(_rerun_part, walker, number, intact, new).result()
-        )
+        with self._scratch() as new:
+            self._pool.submit(_rerun_part, walker, number, intact, new).result()
+            made = {file.name: checksum(file) for file in sorted(new.iterdir())}
+            found = {name: checksum(path / name) for name in made if (path / name).is_file()}
+            recorded = {}
+            with suppress(DamagedFile):
+                recorded = Committed(path).checksums
+            # One file of coordinates that is as before shows that the dynamics has repeated.
+            witnesses = made.keys() & {segments.END, *segments.UNBIASED, *segments.BIASED}
+            if any(made[name] in (found.get(name), recorded.get(name)) for name in witnesses):
+                if _is_same_record(path / segments.RECORD, new / segments.RECORD):
+                    made[segments.RECORD] = found[segments.RECORD]
+                self._put_back(path, new, made)
+                if made != recorded:
+                    resealing.replace_checksums(self._directory, path, made)
+        return _is_intact(path)

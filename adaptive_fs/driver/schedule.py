@@ -80,6 +80,11 @@ def resolve_times(sampling: SamplingSettings, prepared: PreparedSystem) -> Sampl
     return sampling.model_copy(update=times)
 
 
+def steps_in_a_part(prepared: PreparedSystem, platform: str) -> float:
+    work, least_atoms = _PART_WORK["cpu" if platform in ("CPU", "Reference") else "gpu"]
+    return work / max(prepared.n_atoms, least_atoms)
+
+
 def make_schedule(sampling: SamplingSettings, prepared: PreparedSystem, platform: str) -> Schedule:
     """Count resolved times. No clock takes part, since a part begins a new random stream."""
     assert sampling.frame_interval and sampling.length and sampling.whole_interval
@@ -89,10 +94,9 @@ def make_schedule(sampling: SamplingSettings, prepared: PreparedSystem, platform
     if sampling.checkpoint_interval:
         part_length = round(sampling.checkpoint_interval / sampling.frame_interval)
     else:
-        work, least_atoms = _PART_WORK["cpu" if platform in ("CPU", "Reference") else "gpu"]
         saved_atoms = len(prepared.solute) + prepared.solvated * prepared.n_atoms / whole_every
         most = min(
-            work / max(prepared.n_atoms, least_atoms) / steps,
+            steps_in_a_part(prepared, platform) / steps,
             _MOST_COORDINATES_IN_A_PART / saved_atoms,
         )
         part_length = math.ceil(length / math.ceil(length / max(most, 1)))

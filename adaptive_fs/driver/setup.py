@@ -8,20 +8,23 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from adaptive_fs.analysis.features import featurize
+from adaptive_fs.analysis.stages import Stages
 from adaptive_fs.config import DEFAULT_PROVIDERS, MOST_EPOCHS, Config, Table
-from adaptive_fs.driver.featurize import featurize
 from adaptive_fs.driver.schedule import fit_timestep, resolve_times
-from adaptive_fs.driver.stages import Stages
+from adaptive_fs.driver.trial import was_a_trial
 from adaptive_fs.driver.walker import load_system
+from adaptive_fs.engine.includes import included_files
 from adaptive_fs.engine.prepare import prepare_system
 from adaptive_fs.errors import InputError
 from adaptive_fs.executors.dask import require_dask
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.kinetics.sites import ligand_of
 from adaptive_fs.options import TIME
+from adaptive_fs.randomness import new_root_seed
 from adaptive_fs.store.directory import FORMAT, CampaignDirectory
 from adaptive_fs.store.files import Committed, new_folder, write_json
-from adaptive_fs.store.plans import run_settings
+from adaptive_fs.store.plans import latest_settings, run_settings
 from adaptive_fs.store.system import SOLUTE_PDB, PreparedSystem
 
 log = logging.getLogger(__name__)
@@ -58,6 +61,15 @@ def prepare_in_worker(config: Config) -> PreparedSystem:
     return prepared
 
 
+def _own_seed(directory: CampaignDirectory) -> int:
+    """Return the seed that the campaign last ran with, or draw one for a new campaign."""
+    if settings := latest_settings(directory):
+        return settings["random_seed"]
+    if directory.exists():
+        return Committed(directory.system).json(PHYSICS)["random_seed"]
+    return new_root_seed()
+
+
 class Setup(Stages):
     """A campaign's config that is known to work, with its system. Only ``save`` writes."""
 
@@ -69,12 +81,13 @@ class Setup(Stages):
                 "import it anew with a --config that has a [system]"
             )
         # What is quick to check comes before the system, which may take minutes to prepare.
-        super().__init__(table, base, directory)
+        super().__init__({"random_seed": _own_seed(directory)} | dict(table), base, directory)
         config = self.config
         if config.execution.uses_dask:
             require_dask(config.execution)
 
         sampling = config.sampling
+        self._ends_a_trial = False
         if self.is_new:
             self.prepared = prepare_in_worker(config)
             self.topology = self.prepared.solute_topology()
@@ -84,8 +97,10 @@ class Setup(Stages):
         else:
             self.prepared, self.topology = load_system(directory)
             self.start_structure = directory.system / SOLUTE_PDB
-            interval = self._require_same_physics()
-            sampling = sampling.model_copy(update={"frame_interval": interval})
+            founded = Committed(directory.system).json(PHYSICS)
+            self._require_same_physics(founded)
+            self._require_same_includes(founded)
+            sampling = sampling.model_copy(update={"frame_interval": self._interval(founded)})
         self.sampling = resolve_times(sampling, self.prepared)
         has_end = config.stop.simulated or config.stop.seeks_convergence
         self.epochs = sampling.epochs or (MOST_EPOCHS if has_end else _DEFAULT_EPOCHS)
@@ -130,9 +145,8 @@ class Setup(Stages):
         found = {key: getattr(self.prepared, key, None) for key in unset}
         return self.dump(self.config.dynamics.model_copy(update=found))
 
-    def _require_same_physics(self) -> float:
-        """Refuse a change that would mix two ensembles. Return the campaign's frame interval."""
-        saved = Committed(self.directory.system).json(PHYSICS)
+    def _require_same_physics(self, saved: Table) -> None:
+        """Refuse a change that would mix two ensembles."""
         wanted = self._physics() | {"sampling": saved["sampling"]}
         if interval := self.config.sampling.frame_interval:
             wanted["sampling"] = {"frame_interval": TIME.format(interval)}
@@ -145,7 +159,43 @@ class Setup(Stages):
                     f"{key} was {was} and is now {'unset' if new is None else new}, but a "
                     "campaign's physics cannot change; restore it, or start anew in another folder"
                 )
-        return TIME.parse(saved["sampling"]["frame_interval"])
+
+    def _includes(self) -> list[list[str]]:
+        """Return [its parent's copy, its name there, its own copy] for each included file."""
+        copy_of = self.files.name
+        found = included_files(self.config.system)
+        return [[copy_of(parent), name, copy_of(file)] for parent, name, file in found]
+
+    def _require_same_includes(self, saved: Table) -> None:
+        copies = {(parent, name): copy for parent, name, copy in saved.get("included", [])}
+        for parent, name, copy in self._includes():
+            # Where a copy stands in for a file, what lies around it is not the user's.
+            if self.files.is_original(parent) and copies.get((parent, name), copy) != copy:
+                raise InputError(
+                    f"'{name}', which '{Path(parent).name}' includes, has been edited, but a "
+                    f"campaign's physics cannot change; restore it from "
+                    f"'{self.directory.root / copies[parent, name]}', or start anew elsewhere"
+                )
+
+    def _interval(self, saved: Table) -> float:
+        """Return the campaign's frame interval, or a new one if only a trial has set it."""
+        interval, sampling = TIME.parse(saved["sampling"]["frame_interval"]), self.config.sampling
+        if sampling.frame_interval or not saved.get("frame_interval_is_default"):
+            return interval
+        bare = sampling.model_copy(update={"whole_interval": None, "checkpoint_interval": None})
+        full = resolve_times(bare, self.prepared)
+        assert full.frame_interval
+        if (excess := round(full.frame_interval / interval, 6)) < 2:
+            return interval
+        if was_a_trial(self.directory, interval, full):
+            self._ends_a_trial = True
+            return full.frame_interval
+        log.warning(
+            "Frames stay %s apart, so an epoch takes %.0f times the disk that `check` forecasts",
+            TIME.format(interval),
+            excess,
+        )
+        return interval
 
     def save(self) -> None:
         """Found the campaign if it is new, and record these settings. The lock must be held."""
@@ -154,25 +204,63 @@ class Setup(Stages):
             raise InputError(f"another driver has just begun a campaign in '{directory.root}'")
         if self.is_new or directory.format != FORMAT:
             directory.write_marker()
+        record = self._founding_record() if self.is_new else {}
         self.files.save()
         # From now on featurizers read the copies, which an edit during the run cannot reach.
         self.recipe = dataclasses.replace(
             self.recipe, tables=json.dumps(self.plan_settings["features"])
         )
-        execution = self.dump(self.config.execution)
-        directory.update_last_run(settings=run_settings(self.plan_settings, self.epochs, execution))
+        self._record_settings()
         if self.is_new:
-            with new_folder(directory.system) as folder:
-                self.prepared.save(folder)
-                write_json(folder / PHYSICS, self._founding_record())
+            if directory.equilibration.exists():  # of a system that is gone
+                directory.set_aside(directory.equilibration)
+            self._commit_system(record)
             self.is_new = False
-            for note in self.prepared.notes:
+            for note in [*self.prepared.notes, f"The random seed is {self.config.random_seed}."]:
                 log.info("%s", note)
+        elif self._ends_a_trial:
+            self._set_trial_aside()
+
+    def _record_settings(self) -> None:
+        config, directory = self.config, self.directory
+        settings = run_settings(self.plan_settings, self.epochs, self.dump(config.execution))
+        for key in ("frame_interval", "whole_interval"):  # by default, these follow the length
+            if getattr(config.sampling, key) is None:
+                del settings["sampling"][key]
+        if directory.read_last_run().get("source_seed") == config.random_seed:
+            log.warning(
+                "random_seed gives this fork its source's seed again, so the two are not "
+                "independent; for a replica, fork anew and leave random_seed out"
+            )
+        directory.update_last_run(settings=settings)
+
+    def _commit_system(self, record: Table) -> None:
+        system = self.directory.system
+        with new_folder(system) as folder:
+            self.prepared.save(folder)
+            write_json(folder / PHYSICS, record)
+            if system.exists():
+                self.directory.set_aside(system)
+
+    def _set_trial_aside(self) -> None:
+        directory, interval = self.directory, TIME.format(self.frame_interval)
+        if directory.epochs.exists():
+            log.warning(
+                "What has run so far is a trial, too short for frames %s apart. It is kept in "
+                "'%s', and the campaign begins at epoch 1",
+                interval,
+                directory.set_aside(directory.epochs),
+            )
+        founded = Committed(directory.system).json(PHYSICS)
+        self._commit_system(founded | {"sampling": {"frame_interval": interval}})
+        self._ends_a_trial = False
 
     def _founding_record(self) -> Table:
         return self._physics() | {
             "sampling": {"frame_interval": TIME.format(self.frame_interval)},
+            "frame_interval_is_default": self.config.sampling.frame_interval is None,
             "resolved_dynamics": self._resolved_dynamics(),
+            "included": self._includes(),
             "random_seed": self.config.random_seed,
             "format": FORMAT,
         }

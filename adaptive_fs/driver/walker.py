@@ -9,7 +9,8 @@ from pathlib import Path
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.driver.featurize import FeatureRecipe, SegmentFeatures
+from adaptive_fs.analysis.features import FeatureRecipe, SegmentFeatures
+from adaptive_fs.driver.equilibration import Equilibration
 from adaptive_fs.engine.dynamics import BlowUp, Part, run_part
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.executors.heartbeat import heartbeat
@@ -100,17 +101,23 @@ class Walker:
 
     def snapshot_before(self, number: int, segment: Segment) -> Snapshot | None:
         """Return the state that part ``number`` begins in, or None if that has been lost."""
-        origin = self.start.origin
+        origin, prepared = self.start.origin, load_system(self.directory)[0]
         if number > 1:
             return frames.read_end(segment.parts[number - 2])
         if isinstance(origin, int):
-            return load_system(self.directory)[0].structures[origin]._replace(velocities=None)
+            equilibration = Equilibration(self.directory, prepared, origin)
+            return (
+                None
+                if equilibration.steps_left
+                else equilibration.state()._replace(velocities=None)
+            )
         parent = read_segment(self.directory, origin.segment)
         if origin.frame >= parent.n_frames:
             return None
         if self.start.velocities == "kept":
             return frames.read_end(parent.parts[-1])
-        return frames.read_whole_frame(parent, origin.frame)
+        frame = frames.read_whole_frame(parent, origin.frame)
+        return _as_integrated(frame, parent, origin.frame, prepared.molecules)
 
     def write_part(self, folder: Path, number: int, snapshot: Snapshot) -> None:
         prepared, topology = load_system(self.directory)
@@ -140,6 +147,8 @@ class Walker:
             np.save(folder / segments.PROBE, np.transpose(values).reshape(-1, fine, len(values)))
         own = slice((saved.start - span.start) * fine, None, fine)
         boxes = None if part.boxes is None else part.boxes[own]
+        if not prepared.solvated and part.shifts is not None and part.shifts.any():
+            np.savez_compressed(folder / segments.IMAGES, shifts=part.shifts[own])
         save_part(
             folder,
             saved,
@@ -152,6 +161,19 @@ class Walker:
             seconds=time.perf_counter() - began,
             platform=self.platform.name,
         )
+
+
+def _as_integrated(
+    frame: Snapshot, segment: Segment, index: int, molecules: np.ndarray
+) -> Snapshot:
+    """Undo the imaging of a frame without solvent. A force that is not periodic would feel it."""
+    part = next(part for part in segment.parts if index in part.frames)
+    if segments.IMAGES not in part.files.checksums:
+        return frame
+    with np.load(part.files.file(segments.IMAGES)) as saved:
+        shifts = saved["shifts"][part.frames.index(index)]
+    ranks = np.unique(molecules, return_inverse=True)[1]
+    return frame._replace(positions=frame.positions + shifts[ranks])
 
 
 def save_part(

@@ -1,5 +1,6 @@
 """Telling an explosion from dynamics. OpenMM raises only at NaN, and only on some platforms."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,12 @@ from adaptive_fs.values import BOLTZMANN, Snapshot
 _HOTTEST_ATOM_KT = 200
 _HOTTEST_RATIO, _SPARE_KT = 3, 50
 _MOST_SWELLING = 3
+_SIGNS_OF_EXPLOSION = re.compile(r"\bnan\b|periodic box size has decreased|constraint", re.I)
+
+
+def is_explosion(error: Exception) -> bool:
+    """Say whether an exception of OpenMM's lays the blame on the coordinates."""
+    return bool(_SIGNS_OF_EXPLOSION.search(str(error)))
 
 
 class BlowUp(SimulationError):

@@ -11,6 +11,7 @@ from openmm import unit
 from adaptive_fs.biases import Bias
 from adaptive_fs.engine.bias_force import bias_force
 from adaptive_fs.engine.imaging import reduce_box
+from adaptive_fs.engine.python_force import require_loadable
 from adaptive_fs.store.system import PreparedSystem
 from adaptive_fs.values import Shot, Snapshot
 
@@ -32,15 +33,20 @@ def masses_of(system: openmm.System) -> np.ndarray:
     return np.array([system.getParticleMass(i)._value for i in range(system.getNumParticles())])
 
 
+def _deserialize(xml: str) -> openmm.System:
+    require_loadable(xml)
+    return openmm.XmlSerializer.deserialize(xml)
+
+
 @lru_cache(maxsize=1)
 def load_system(xml: str) -> LoadedSystem:
-    return _loaded(openmm.XmlSerializer.deserialize(xml))
+    return _loaded(_deserialize(xml))
 
 
 @lru_cache(maxsize=1)
 def _system_to_bias(xml: str) -> LoadedSystem:
     """Return a System of its own, whose last force is there to be replaced."""
-    system = openmm.XmlSerializer.deserialize(xml)
+    system = _deserialize(xml)
     system.addForce(openmm.CustomCVForce("0"))
     return _loaded(system)
 
@@ -55,17 +61,37 @@ def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(1, 2**31))
 
 
+def _seed(sources: list[Any], rng: np.random.Generator) -> None:
+    """A barostat has its own generator. All else shares one, and a GPU refuses two seeds for it."""
+    shared = None
+    for source in sources:
+        if "Barostat" in type(source).__name__:
+            source.setRandomNumberSeed(draw_seed(rng))
+        elif hasattr(source, "setRandomNumberSeed"):
+            shared = shared or draw_seed(rng)
+            source.setRandomNumberSeed(shared)
+
+
+def _allow_triclinic(system: openmm.System) -> None:
+    """A GPU compiles its kernels for the default box's shape. A slight tilt keeps the PME grid."""
+    default = np.array([plain(vector) for vector in system.getDefaultPeriodicBoxVectors()])
+    if not np.tril(default, -1).any():
+        default[2, 0] = 1e-6
+        system.setDefaultPeriodicBoxVectors(*default)
+
+
 def new_context(
     prepared: PreparedSystem,
     platform: str,
     properties: Mapping[str, str],
     rng: np.random.Generator,
     bias: Bias = (),
+    box: np.ndarray | None = None,
 ) -> tuple[openmm.Context, openmm.Integrator]:
-    """Make a Context whose integrator, barostat and thermostat each have a seed from ``rng``.
+    """Make a Context whose integrator, barostat and thermostat are seeded from ``rng``.
 
     OpenMM reads seeds only here, so a new stream needs a new Context. Some of its generators are
-    global to the process, so only the newest Context may run.
+    global to the process, so only the newest Context may run. ``box`` is the one that it will get.
     """
     loaded = (_system_to_bias if bias else load_system)(prepared.system_xml)
     if bias:
@@ -73,9 +99,9 @@ def new_context(
         loaded.system.addForce(bias_force(bias, prepared.solute))
     integrator = openmm.XmlSerializer.deserialize(prepared.integrator_xml)
     integrator.setStepSize(prepared.timestep)
-    for source in (integrator, *loaded.stochastic_forces):
-        if hasattr(source, "setRandomNumberSeed"):
-            source.setRandomNumberSeed(draw_seed(rng))
+    _seed([integrator, *loaded.stochastic_forces], rng)
+    if box is not None and np.tril(box, -1).any():
+        _allow_triclinic(loaded.system)
     chosen = openmm.Platform.getPlatformByName(platform)
     return openmm.Context(loaded.system, integrator, chosen, dict(properties)), integrator
 

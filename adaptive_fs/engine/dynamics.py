@@ -8,7 +8,7 @@ import numpy as np
 import openmm
 
 from adaptive_fs.biases import Bias
-from adaptive_fs.engine.blowup import BlowUp, Watchdog
+from adaptive_fs.engine.blowup import BlowUp, Watchdog, is_explosion
 from adaptive_fs.engine.contexts import (
     draw_seed,
     launch,
@@ -28,20 +28,21 @@ __all__ = ["BlowUp", "Part", "run_part"]
 _SECONDS_BETWEEN_BEATS = 1.0
 _MOST_ATOMS_IN_BLOCK = 20_000
 """Frames are checked in blocks, since one call to numpy costs as much as a small system's step."""
-_SIGNS_OF_EXPLOSION = ("nan", "periodic box size has decreased", "constraint")
 
 
 class Part(NamedTuple):
     """A stretch of dynamics, whose frame 0 is its start.
 
     ``solute_xyz`` is (frames, solute atoms, 3), whole and imaged; ``boxes`` is (frames, 3, 3);
-    ``whole_xyz`` is (whole frames, atoms, 3), unwrapped as OpenMM integrated it.
+    ``whole_xyz`` is (whole frames, atoms, 3), unwrapped as OpenMM integrated it. ``shifts`` is
+    (frames, solute molecules, 3): what takes each imaged molecule back to where it was integrated.
     """
 
     solute_xyz: np.ndarray
     boxes: np.ndarray | None
     whole_xyz: np.ndarray
     end: Snapshot
+    shifts: np.ndarray | None = None
 
 
 class _Stepper:
@@ -100,7 +101,9 @@ def _checked_frames(
     masses = load_system(prepared.system_xml).masses
     frame = 0
     try:
-        context, integrator = new_context(prepared, platform.name, platform.properties, rng, bias)
+        context, integrator = new_context(
+            prepared, platform.name, platform.properties, rng, bias, start.box
+        )
         place(context, start)
         if shot:
             launch(context, prepared.temperature, shot)
@@ -123,7 +126,7 @@ def _checked_frames(
                 yield block
                 block = []
     except openmm.OpenMMException as error:
-        if any(sign in str(error).casefold() for sign in _SIGNS_OF_EXPLOSION):
+        if is_explosion(error):
             raise blow_up(f"OpenMM stopped: {str(error).split('  For more')[0]}", frame) from None
         raise SimulationError(f"the {platform.name} platform failed: {one_line(error)}") from None
 
@@ -151,6 +154,8 @@ def run_part(
     whole_xyz = np.empty((len(whole_frames), prepared.n_atoms, 3), dtype=np.float32)
     wanted = np.asarray(whole_frames, dtype=np.int64)
     molecules = groups(prepared.molecules[solute])
+    shifts = np.zeros((n_intervals + 1, len(molecules), 3))
+    firsts = np.array([molecule[0] for molecule in molecules])
 
     def record(block: list[Snapshot], first: int) -> None:
         span = slice(first, first + len(block))
@@ -162,6 +167,7 @@ def run_part(
             boxes[span] = [frame.box for frame in block]
             for frame_xyz, box in zip(xyz, boxes[span], strict=True):
                 gather(frame_xyz, box, molecules)
+            shifts[span] = positions[:, solute[firsts]] - xyz[:, firsts]
         solute_xyz[span] = xyz
 
     recorded, end = 1, start
@@ -171,4 +177,4 @@ def run_part(
         record(block, recorded)
         recorded, end = recorded + len(block), block[-1]
     record([start if start.box is None else start._replace(box=reduce_box(start.box))], 0)
-    return Part(solute_xyz, boxes, whole_xyz, end)
+    return Part(solute_xyz, boxes, whole_xyz, end, shifts)

@@ -6,17 +6,19 @@ from dataclasses import replace
 import numpy as np
 import openmm
 
-from adaptive_fs.engine import relax
+from adaptive_fs.engine import equilibration, relax
 from adaptive_fs.engine.assemble import Assembly, assemble
 from adaptive_fs.engine.ensemble import set_ensemble
 from adaptive_fs.engine.imaging import gather
 from adaptive_fs.engine.molecules import Molecules
 from adaptive_fs.engine.platforms import untimed_choice
+from adaptive_fs.engine.python_force import require_loadable
 from adaptive_fs.engine.settings import DynamicsSettings, SystemSettings
 from adaptive_fs.errors import InputError
 from adaptive_fs.features.structure import select_atoms
 from adaptive_fs.randomness import stream
 from adaptive_fs.store.system import PreparedSystem
+from adaptive_fs.text import read_text
 from adaptive_fs.values import Snapshot
 
 _MOST_KINDS_NAMED = 6
@@ -61,10 +63,12 @@ def prepare_system(
     random_seed: int,
     platform: str | None = None,
 ) -> PreparedSystem:
-    """Build the system, and relax its structures on ``platform`` or on the likeliest one.
+    """Build the system, and minimise its structures on ``platform`` or on the likeliest one.
 
-    The result repeats exactly unless a GPU or several threads did the relaxing.
+    The result repeats exactly unless a GPU or several threads did the minimising.
     """
+    if system.system_xml:
+        require_loadable(read_text(system.system_xml, strict=False))
     assembly = assemble(system, stream(random_seed, 0, "modelling"))
     names = [path.name for path in system.structure]
     relax.check_geometry(assembly.system, assembly.atoms, names, assembly.structures)
@@ -95,7 +99,7 @@ def prepare_system(
 
     choice = untimed_choice(prepared, platform)
     structures = []
-    for index, (name, start) in enumerate(zip(names, assembly.structures, strict=True)):
+    for name, start in zip(names, assembly.structures, strict=True):
         if system.minimise is not False:
             fully, given = bool(system.minimise), start
             start = relax.minimise(
@@ -103,10 +107,17 @@ def prepare_system(
             )
             if start is not given:
                 notes.append(f"Minimised '{name}'{'' if fully else ' until dynamics is safe'}.")
-        if system.equilibrate:
-            rng = stream(random_seed, 0, "equilibration", index)
-            start = relax.equilibrate(prepared, choice, start, name, system.equilibrate, rng)
-            notes.append(f"Equilibrated '{name}' for {system.equilibrate:g} ps.")
         structures.append(start)
     imaged = _imaged_solute(structures[0], molecules, solute)
-    return replace(prepared, structures=structures, solute_positions=imaged)
+    by_default = system.equilibrate is None and assembly.completed
+    length = equilibration.default_length(assembly.solvent) if by_default else system.equilibrate
+    if length:
+        held = ", with the solute held in place" * by_default
+        notes.append(f"Each structure is equilibrated for {length:g} ps before it is used{held}.")
+    return replace(
+        prepared,
+        structures=structures,
+        solute_positions=imaged,
+        equilibration=length or 0.0,
+        holds_solute=by_default,
+    )

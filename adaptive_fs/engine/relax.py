@@ -1,4 +1,4 @@
-"""Checking starting structures, and relaxing them as far as is needed or asked."""
+"""Checking starting structures, and minimising them as far as is needed or asked."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,8 @@ import numpy as np
 import openmm
 from scipy.spatial import KDTree
 
-from adaptive_fs.engine.blowup import BlowUp
+from adaptive_fs.engine.blowup import is_explosion
 from adaptive_fs.engine.contexts import load_system, new_context, place, plain, take_snapshot
-from adaptive_fs.engine.dynamics import run_part
 from adaptive_fs.engine.imaging import lattice_part
 from adaptive_fs.engine.naming import rest_lengths
 from adaptive_fs.engine.platforms import PlatformChoice
@@ -21,7 +20,6 @@ _SAFE_FORCE = 10_000.0
 """In kJ/mol/nm. The largest force in a protein at room temperature is about half of this."""
 _LEAST_ITERATIONS, _MOST_ITERATIONS, _MOST_ROUNDS = 25, 1000, 3
 _MOST_STRETCH_NM = 0.15
-_STEPS_BETWEEN_CHECKS, _MOST_CHECKS = 250, 100
 
 
 def check_geometry(
@@ -105,19 +103,14 @@ def minimise(
 ) -> Snapshot:
     """Minimise ``fully``, or only until dynamics is safe. Return ``start`` if it already is."""
     mobile = load_system(prepared.system_xml).masses > 0
-    try:
-        # Minimising draws no random numbers.
-        context, _ = new_context(
-            prepared, platform.name, platform.properties, np.random.default_rng(0)
-        )
-    except openmm.OpenMMException as error:
-        raise InputError(f"OpenMM cannot run this system ({one_line(error)}); mend it") from None
 
     def largest_force() -> float:
         forces = plain(context.getState(getForces=True).getForces(asNumpy=True))
         return np.linalg.norm(forces[mobile], axis=1).max(initial=0)
 
     try:
+        rng = np.random.default_rng(0)  # minimising draws nothing from it
+        context, _ = new_context(prepared, platform.name, platform.properties, rng, box=start.box)
         place(context, start)
         if not (fully or at_all_events) and largest_force() < _SAFE_FORCE:
             return start
@@ -131,38 +124,13 @@ def minimise(
             force = largest_force()
             if not force > _SAFE_FORCE:
                 break
-    except openmm.OpenMMException:
+    except openmm.OpenMMException as error:
+        if not is_explosion(error):
+            raise InputError(
+                f"the {platform.name} platform could not minimise '{name}' ({one_line(error)}); "
+                "mend that, or choose another in execution.platform"
+            ) from None
         force = np.nan
     if not force < 10 * _SAFE_FORCE:
         raise _overlap(prepared, start, name)
     return take_snapshot(context, prepared)._replace(velocities=None)
-
-
-def equilibrate(
-    prepared: PreparedSystem,
-    platform: PlatformChoice,
-    start: Snapshot,
-    name: str,
-    length: float,
-    rng: np.random.Generator,
-) -> Snapshot:
-    """Run ``length`` ps, rounded up to a whole number of checks for an explosion."""
-    steps = max(1, round(length / prepared.timestep))
-    checks = min(_MOST_CHECKS, -(-steps // _STEPS_BETWEEN_CHECKS))
-    try:
-        part = run_part(
-            prepared,
-            platform,
-            start,
-            rng,
-            steps_per_frame=-(-steps // checks),
-            n_intervals=checks,
-            whole_frames=[],
-            heartbeat=lambda: None,
-        )
-    except BlowUp as error:
-        raise InputError(
-            f"'{name}' blew up while equilibrating ({error}); shorten dynamics.timestep, or set "
-            "system.minimise = true"
-        ) from None
-    return part.end._replace(velocities=None)

@@ -168,7 +168,9 @@ class SystemSettings(Options):
     equilibrate: Time | None = Field(
         None,
         ge=0,
-        description="Dynamics to run on each structure before the first epoch; by default none.",
+        description="Free dynamics to run on each structure before the first epoch. By default "
+        "none, unless atoms were added: then 100 ps in explicit solvent and 10 ps otherwise, with "
+        "the solute's heavy atoms held in place.",
     )
     solute: str | None = Field(
         None,

@@ -5,34 +5,35 @@ from pathlib import Path
 
 from adaptive_fs.campaign import Campaign
 from adaptive_fs.driver.walker import load_system
+from adaptive_fs.report.folder import ExportFolder
 from adaptive_fs.report.model import exported_tables
 from adaptive_fs.report.page import Cell, Table
 from adaptive_fs.store.directory import CampaignDirectory
-from adaptive_fs.store.files import new_file
 from adaptive_fs.store.trr import write_trr
 from adaptive_fs.values import Frame, Start
 
 
-def export(campaign: Campaign, folder: Path, paths: Sequence[tuple[tuple[int, int], int]]) -> None:
+def export(campaign: Campaign, path: Path, paths: Sequence[tuple[tuple[int, int], int]]) -> None:
+    folder = ExportFolder(path)
     prepared = load_system(CampaignDirectory(campaign.path))[0]
     solute = prepared.atoms.subset(prepared.solute)
     for (epoch, walker), frame in paths:
-        path = campaign.path_to(((epoch, walker), frame))
-        with new_file(folder / f"path-{epoch}-{walker}-{frame}.trr") as scratch:
-            write_trr(scratch, path.xyz, path.unitcell_vectors, path.time)
+        route = campaign.path_to(((epoch, walker), frame))
+        with folder.new(f"path-{epoch}-{walker}-{frame}.trr") as scratch:
+            write_trr(scratch, route.xyz, route.unitcell_vectors, route.time)
 
     estimates, segments = campaign.estimates(), campaign.segments()
-    for outdated in folder.glob("state-*.pdb"):  # states are numbered anew each time
-        outdated.unlink()
+    folder.remove("state-*.pdb")  # states are numbered anew each time
     for number, state in enumerate(estimates.states):
         if state.representative is None:
             continue
         segment, frame = state.representative
         xyz = campaign.trajectories()[segments.index(segment)].xyz[frame]
-        with new_file(folder / f"state-{number}.pdb") as scratch:
+        with folder.new(f"state-{number}.pdb") as scratch:
             solute.write_pdb(scratch, xyz)
     for name, table in (exported_tables(estimates) | _history_tables(campaign)).items():
-        table.save(folder / f"{name}.csv")
+        with folder.new(f"{name}.csv") as scratch:
+            table.save(scratch)
 
 
 def _origin(start: Start) -> list[Cell]:

@@ -39,6 +39,7 @@ class CampaignDirectory:
         self.marker = self.root / "campaign.json"
         self.system = self.root / "system"
         self.inputs = self.root / "inputs"
+        self.equilibration = self.root / "equilibration"
         self.epochs = self.root / "epochs"
         self.energies = self.root / "energies"
         self.cache = self.root / "cache"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from adaptive_fs.errors import InputError
+from adaptive_fs.randomness import new_root_seed
 from adaptive_fs.store.directory import CampaignDirectory
 from adaptive_fs.store.files import UNFINISHED, Committed
 from adaptive_fs.store.plans import read_plans, run_settings
@@ -24,11 +25,16 @@ def _copy(path: Path, twin: Path) -> None:
         shutil.copyfile(path, twin)
 
 
-def fork(source: CampaignDirectory, target: CampaignDirectory, epoch: int | None = None) -> int:
+def fork(
+    source: CampaignDirectory,
+    target: CampaignDirectory,
+    epoch: int | None = None,
+    same_seed: bool = False,
+) -> int:
     """Copy epochs 1 to ``epoch`` (by default, all that are done), and return that number.
 
     The source may be running. Files are copied, not linked, so that harm to one campaign cannot
-    reach the other.
+    reach the other. The fork draws a random seed of its own, unless it keeps the ``same_seed``.
     """
     status = read_status(source)
     done = status["epochs_done"]
@@ -41,7 +47,7 @@ def fork(source: CampaignDirectory, target: CampaignDirectory, epoch: int | None
         raise InputError(f"'{target.root}' lies inside the campaign; name a folder outside it")
 
     plans = [plan for plan in read_plans(source) if plan.inputs_through <= epoch]
-    paths = [source.marker, source.system, source.inputs, source.energies]
+    paths = [source.marker, source.system, source.equilibration, source.inputs, source.energies]
     paths += [source.epoch(plan.epoch) for plan in plans[:epoch]]
     paths += [source.plan(plan.epoch) for plan in plans[epoch:]]
     if plans:
@@ -56,6 +62,10 @@ def fork(source: CampaignDirectory, target: CampaignDirectory, epoch: int | None
     if plans:  # the settings of that time, not those that the source has since moved on to
         execution = last_run.get("settings", {}).get("execution", {})
         last_run["settings"] = run_settings(plans[-1].settings, status["epochs"], execution)
+    last_run["source_seed"] = None
+    if not same_seed and (settings := last_run.get("settings")):
+        last_run["source_seed"] = settings["random_seed"]
+        settings["random_seed"] = new_root_seed()
 
     target.root.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=UNFINISHED, dir=target.root.parent) as scratch:

@@ -1,6 +1,7 @@
 """A campaign's own copies of the files that its config names."""
 
 import logging
+import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -74,9 +75,29 @@ class InputCopies(FileFinder):
             self._originals[name] = file
         return name
 
+    def is_original(self, name: str) -> bool:
+        """Say whether ``name`` was given to a file of the user's, and not to its copy."""
+        return name in self._originals
+
     def save(self) -> None:
         """Copy in every file that has been named so far."""
         for name, file in self._originals.items():
             if not is_intact(self._root / name):
                 with new_file(self._root / name) as scratch:
                     shutil.copyfile(file, scratch)
+
+
+def lay_out(directory: CampaignDirectory, included: list[list[str]], scratch: Path) -> FileFinder:
+    """Return a finder for the copies, each with the files that it includes where it expects them.
+
+    ``included`` lists [a parent's copy, a name there, that file's copy], parents first.
+    """
+    root = scratch.joinpath(*["up"] * sum(name.count("..") for _, name, _ in included))
+    shutil.copytree(directory.inputs, root / directory.inputs.name)
+    places: dict[str, Path] = {}
+    for parent, name, copy in included:
+        place = Path(os.path.normpath(places.get(parent, root / parent).parent / name))
+        if place.is_relative_to(scratch) and _COPY.fullmatch(copy):
+            place.parent.mkdir(parents=True, exist_ok=True)
+            places[copy] = shutil.copyfile(FileFinder(root).find(copy), place)
+    return FileFinder(root)

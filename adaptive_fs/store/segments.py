@@ -11,6 +11,7 @@ from adaptive_fs.store.plans import Plan
 from adaptive_fs.values import SegmentId
 
 PROBE = "probe.npy"
+IMAGES = "images.npz"
 END = "end.npz"
 RECORD = "part.json"
 CLOSED = "closed"

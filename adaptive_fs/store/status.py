@@ -3,18 +3,48 @@
 from collections.abc import Mapping
 from typing import Any
 
-from adaptive_fs.store.directory import CampaignDirectory
-from adaptive_fs.store.plans import read_last_plan, read_plan
-from adaptive_fs.store.segments import read_segment
+from adaptive_fs.store.directory import CampaignDirectory, numbered
+from adaptive_fs.store.plans import Plan, read_last_plan, read_plan
+from adaptive_fs.store.segments import CLOSED, read_segment
+from adaptive_fs.values import SegmentId
 
 _MOST_NAMES_SHOWN = 40
+
+
+def _without_what_is_lost(directory: CampaignDirectory, plan: Plan) -> dict[str, Any]:
+    """Return the plan's summary, counted again if segments have gone since it was made."""
+    summary = plan.summary
+    if not summary:
+        return summary
+    analysed = [
+        SegmentId(epoch, walker)
+        for epoch in range(1, plan.inputs_through + 1)
+        for walker in numbered(directory.epoch(epoch), "walker-")
+    ]
+    # Reading every segment's record would take seconds, and its folder says whether there is need.
+    cut_short = {(epoch, walker): frames for epoch, walker, frames in plan.cut_short}
+    closed = [s for s in analysed if (directory.segment(s) / CLOSED).exists()]
+    if len(analysed) == summary["n_segments"] + list(cut_short.values()).count(0) and all(
+        read_segment(directory, s).n_frames == cut_short.get(s) for s in closed
+    ):
+        return summary
+    lengths = [n for s in analysed if (n := read_segment(directory, s).n_frames)]
+    share = (sum(lengths) - len(lengths)) / max(summary["n_frames"] - summary["n_segments"], 1)
+    if (len(lengths), sum(lengths)) == (summary["n_segments"], summary["n_frames"]):
+        return summary
+    return summary | {
+        "n_segments": len(lengths),
+        "n_frames": sum(lengths),
+        "simulated_ps": round(summary["simulated_ps"] * share, 9),
+        "lost_ps": round(summary["simulated_ps"] * (1 - share), 9),
+    }
 
 
 def read_status(directory: CampaignDirectory) -> dict[str, Any]:
     """Return JSON values that say how far the campaign is and what its last analysis found."""
     last_run = directory.read_last_run()
     plan = read_last_plan(directory)
-    summary = plan.summary if plan else {}
+    summary = _without_what_is_lost(directory, plan) if plan else {}
     epochs_done = plan.inputs_through if plan else 0
     under_way = None
     while plan and epochs_done < plan.epoch and under_way is None:

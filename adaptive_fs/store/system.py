@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 SOLUTE_PDB = "solute.pdb"
 _IN_JSON = ("solvent", "temperature", "timestep", "friction", "pressure", "notes")
+_IN_JSON_IF_SET = ("equilibration", "holds_solute")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class PreparedSystem:
     ``solute_positions`` is the solute of the first structure, imaged. Units are K, ps, 1/ps and
     bar; ``pressure`` is None at constant volume, and ``friction`` if the integrator has none.
     ``timestep`` overrides the Integrator's own. ``notes`` says what was assumed or done.
+    ``equilibration`` is the ps that each structure has still to run before a walker starts from
+    it, with the solute's heavy atoms restrained if ``holds_solute``.
     """
 
     system_xml: str
@@ -43,6 +46,8 @@ class PreparedSystem:
     friction: float | None
     pressure: float | None
     notes: list[str]
+    equilibration: float = 0.0
+    holds_solute: bool = False
 
     @property
     def n_atoms(self) -> int:
@@ -91,7 +96,8 @@ class PreparedSystem:
     def save(self, folder: Path) -> None:
         (folder / "system.xml").write_text(self.system_xml, encoding="utf-8")
         (folder / "integrator.xml").write_text(self.integrator_xml, encoding="utf-8")
-        write_json(folder / "system.json", {name: getattr(self, name) for name in _IN_JSON})
+        names = [*_IN_JSON, *(name for name in _IN_JSON_IF_SET if getattr(self, name))]
+        write_json(folder / "system.json", {name: getattr(self, name) for name in names})
         self.atoms.save(folder / "topology.npz")
         self.write_solute(folder / SOLUTE_PDB)
         np.savez_compressed(

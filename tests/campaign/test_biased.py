@@ -57,7 +57,7 @@ def test_biased_segments_are_kept_apart_unless_asked_for(weighed):
 
 
 def test_a_fork_with_a_lost_part_repeats_the_campaign_exactly(weighed, tmp_path, outcome):
-    fork = weighed.fork(tmp_path / "fork", 20)
+    fork = weighed.fork(tmp_path / "fork", 20, same_seed=True)
     next(fork.path.glob("epochs/0020/walker-001/part-002/biased.trr")).unlink()
     next(fork.path.glob("epochs/0020/*/part-001/probe.npy")).unlink()
     assert ["got the same files" in line for line in repair(CampaignDirectory(fork.path))] == [1, 1]
@@ -143,7 +143,7 @@ def afs_estimators():
 def test_all_kinds_of_work_run_in_explicit_water(write_config, tmp_path):
     states = '[states]\nextended = "130 < psi ALA2 < 200"\nturned = "40 < psi ALA2 < 90"\n'
     water = {"structure": "peptide.pdb", "solvent": "explicit", "hydrogen_mass": "3 amu"}
-    water |= {"box": ["1.8 nm"] * 3, "cutoff": "0.7 nm"}
+    water |= {"box": ["1.8 nm"] * 3, "cutoff": "0.7 nm", "equilibrate": "0 ps"}
     sampling = {"epochs": 11, "walkers": 6, "length": "0.4 ps", "frame_interval": "0.04 ps"}
     overrides = {"system": water, "sampling": sampling}
     path = Campaign.create(write_config(states), tmp_path / "out", overrides).run().path

@@ -71,11 +71,11 @@ def test_the_command_line_names_damage_and_its_mend(cli, finished):
 
 def test_what_cannot_be_restored_is_set_aside_and_the_rest_goes_on(finished, reference):
     delete(finished / PART)
-    truncate(finished / "epochs/0001/walker-002/part-001/checksums.json")
+    delete(finished / "epochs/0001/walker-002/part-001")
     with pytest.raises(DamagedFile):
         Campaign.open(finished).trajectories()
     assert "epoch 2 walker 3 from frame 21 on" in mend(finished)
-    assert len(list((finished / "set-aside").glob("*walker-002*/solute.trr"))) == 2
+    assert len(list((finished / "set-aside").glob("*walker-002*/solute.trr"))) == 1
     campaign = Campaign.open(finished).run(ONE_MORE)
     assert campaign.status()["cut_short"] == [[1, 2, 0], [2, 3, 21]]
     kept = dict(zip(campaign.segments(), campaign.trajectories(), strict=True))
@@ -83,10 +83,47 @@ def test_what_cannot_be_restored_is_set_aside_and_the_rest_goes_on(finished, ref
     np.testing.assert_array_equal(kept[2, 3].xyz, reference.trajectories()[8].xyz[:21])
 
 
+def as_if_from_a_gpu(path):
+    """So that no part can be made again."""
+    choice = PlatformChoice("CUDA", {}, 1, 1, 1e-4)
+    CampaignDirectory(path).update_last_run(platform={"choice": vars(choice)})
+
+
+def test_what_lacks_only_its_checksums_is_kept(finished, reference, outcome):
+    as_if_from_a_gpu(finished)
+    delete(finished / PART / "checksums.json")
+    delete(finished / "system/checksums.json")
+    truncate(finished / "epochs/0003/plan/checksums.json")
+    assert mend(finished).count("new checksums") == 3
+    assert outcome(finished) == outcome(reference.path)
+
+    delete(finished / PART / "checksums.json")
+    truncate(finished / PART / "solute.trr")
+    assert "epoch 2 walker 3 from frame 21 on" in mend(finished)
+
+
+def test_running_a_part_again_tells_a_bad_file_from_a_bad_checksum(finished, reference, outcome):
+    delete(finished / PART / "checksums.json")
+    alter(finished / PART / "solute.trr")
+    sums = finished / "epochs/0001/walker-001/part-001/checksums.json"
+    sums.write_text(json.dumps(json.loads(sums.read_text()) | {"solute.trr": "0"}))
+    assert mend(finished).count("got the same files") == 2
+    assert outcome(finished) == outcome(reference.path)
+
+
+def test_status_does_not_count_a_lost_epoch(cli, finished):
+    delete(finished / "epochs/0002")
+    assert "72 ps in 18 segments" in (printed := cli("status", finished).stdout)
+    assert "Lost since that analysis: 24 ps" in printed
+    mend(finished)
+    assert Campaign.open(finished).status()["analysis"]["lost_ps"] == 24
+    analysis = Campaign.open(finished).run().status()["analysis"]
+    assert analysis["n_segments"] == len(Campaign.open(finished).segments()) == 18
+    assert "lost_ps" not in analysis
+
+
 def test_frames_outlive_a_checkpoint_that_cannot_be_made_again(finished, reference, outcome):
-    CampaignDirectory(finished).update_last_run(
-        platform={"choice": vars(PlatformChoice("CUDA", {}, 1, 1, 1e-4))}
-    )
+    as_if_from_a_gpu(finished)
     alter(finished / PART / "end.npz")
     assert "its frames are kept" in mend(finished)
     assert outcome(finished) == outcome(reference.path)
@@ -174,7 +211,7 @@ def test_resuming_inside_a_segment_keeps_its_parts(finished, reference, outcome)
 
 
 def test_a_full_disk_stops_the_run_and_harms_nothing(cli, reference, tmp_path, outcome):
-    out = reference.fork(tmp_path / "out", 3).path
+    out = reference.fork(tmp_path / "out", 3, same_seed=True).path
 
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
@@ -189,7 +226,7 @@ def test_a_full_disk_stops_the_run_and_harms_nothing(cli, reference, tmp_path, o
 def test_a_blown_up_walker_gets_one_new_seed_and_is_then_dropped(
     reference, tmp_path, monkeypatch, explosions
 ):
-    directory = CampaignDirectory(reference.fork(tmp_path / "out", 1).path)
+    directory = CampaignDirectory(reference.fork(tmp_path / "out", 1, same_seed=True).path)
     streams = []
 
     def explode_at_first(prepared, platform, start, rng, **shape):

@@ -36,6 +36,7 @@ def write(folder, system, xyz, box, sampling):
         (folder / f"{name}.xml").write_text(openmm.XmlSerializer.serialize(item))
     files = {key: str(folder / f"{key[:-4]}.xml") for key in ("system_xml", "integrator_xml")}
     return {
+        "random_seed": 0,
         "system": {"structure": str(folder / "beads.pdb"), **files},
         "sampling": sampling,
         "execution": {"platform": "Reference", "workers": 2},

@@ -118,18 +118,21 @@ def test_extending_on_one_worker_equals_one_longer_run(cli, write_config, refere
 
 def test_a_fork_repeats_its_source_and_leaves_it_alone(cli, finished, tmp_path, outcome):
     before = {file: file.read_bytes() for file in finished.rglob("*") if file.is_file()}
-    cli("fork", finished, tmp_path / "branch", "--epoch", 2)
+    cli("fork", finished, tmp_path / "branch", "--epoch", 2, "--same-seed")
     branch = Campaign.open(tmp_path / "branch")
     assert branch.status()["epochs_done"] == 2
     assert outcome(branch.run().path) == outcome(finished)
     assert before == {file: file.read_bytes() for file in finished.rglob("*") if file.is_file()}
 
 
-def test_a_fork_with_another_seed_diverges_after_its_epoch(reference, tmp_path, outcome):
-    branch = reference.fork(tmp_path / "branch", 1).run({"random_seed": 8, "sampling.epochs": 2})
-    ours, theirs = outcome(branch.path)[0], outcome(reference.path)[0]
-    assert ours[:6] == theirs[:6]
-    assert not set(ours[6:]) & set(theirs)
+def test_forks_go_their_own_ways(reference, tmp_path, outcome, caplog):
+    forks = [reference.fork(tmp_path / name, 1).run({"sampling.epochs": 2}) for name in "ab"]
+    first, second, source = (outcome(campaign.path)[0] for campaign in (*forks, reference))
+    assert first[:6] == second[:6] == source[:6]
+    assert len({*first[6:], *second[6:], *source[6:12]}) == 18
+    assert "not independent" not in caplog.text
+    Campaign.create(reference.path.with_name("campaign.toml"), forks[0].path)
+    assert "not independent" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -188,7 +191,7 @@ def test_lookahead_plans_from_older_epochs_and_resumes_exactly(write_config, tmp
     assert [plan.inputs_through for plan in whole.plans()] == [0, 0, 1, 2, 3, 4]
     for segment, start in list(zip(whole.segments(), whole.starts(), strict=True))[12:]:
         assert start.origin.segment.epoch <= segment.epoch - 2
-    assert outcome(whole.fork(tmp_path / "branch", 2).run().path) == outcome(whole.path)
+    assert outcome(whole.fork(tmp_path / "branch", 2, True).run().path) == outcome(whole.path)
 
 
 def test_a_moved_campaign_resumes_without_its_input_files(write_config, finished, tmp_path):

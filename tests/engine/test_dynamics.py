@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from adaptive_fs.engine import dynamics
 from adaptive_fs.engine.blowup import BlowUp, Watchdog
-from adaptive_fs.engine.contexts import load_system
+from adaptive_fs.engine.contexts import load_system, new_context
 from adaptive_fs.engine.imaging import gather, reduce_box
 from adaptive_fs.engine.molecules import Molecules
 from adaptive_fs.engine.structures import box_from_cell
@@ -151,3 +151,15 @@ def test_a_box_rounded_by_a_file_keeps_its_shape_and_suits_openmm(angles, length
     mended = reduce_box(np.float32(box + noise))
     openmm.System().setDefaultPeriodicBoxVectors(*mended)
     assert np.allclose(mended, box, atol=1e-4)
+
+
+def test_a_thermostat_shares_its_integrators_seed(in_water):
+    """They draw on one generator, and OpenMM's GPU platforms raise if given two seeds for it."""
+    system = openmm.XmlSerializer.deserialize(in_water.system_xml)
+    system.addForce(openmm.AndersenThermostat(300, 1))
+    both = replace(in_water, system_xml=openmm.XmlSerializer.serialize(system))
+    _, integrator = new_context(both, "CPU", {}, np.random.default_rng(0))
+    barostat, thermostat = (
+        f.getRandomNumberSeed() for f in load_system(both.system_xml).stochastic_forces
+    )
+    assert 0 != thermostat == integrator.getRandomNumberSeed() != barostat != 0

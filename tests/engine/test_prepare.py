@@ -72,9 +72,7 @@ def test_several_bare_structures_get_the_same_atoms(
     for name, angles in {"extended": (-140, 150), "helix": (-57, -47)}.items():
         full = write_pdb(tmp_path / "full.pdb", *build_peptide("HK", *angles))
         paths.append(edited(full, tmp_path / f"{name}.pdb", lambda line: line[76:78] != " H"))
-    prepared = prepare(
-        structure=paths, solvent="explicit", padding="0.55 nm", cutoff="0.7 nm", equilibrate="20 fs"
-    )
+    prepared = prepare(structure=paths, solvent="explicit", padding="0.55 nm", cutoff="0.7 nm")
     first, second = prepared.structures
     assert first.positions.shape == second.positions.shape and len(prepared.solute) == 51
     assert first.box[2, 0] != 0 and first.velocities is None
@@ -179,7 +177,6 @@ def test_a_bad_structure_is_refused_by_cause(prepare, dipeptide, tmp_path, edit,
         ({"solute": "resname ALB"}, "matches no atom.*did you mean 'ALA'"),
         ({"solute": "protien"}, "did you mean 'protein'"),
         ({"solute": "resname and and"}, "cannot read"),
-        ({"equilibrate": "5 ps", "dynamics": {"timestep": "50 fs"}}, "blew up"),
     ],
 )
 def test_bad_settings_are_refused_by_cause(prepare, settings, message):
@@ -296,3 +293,10 @@ def test_a_campaign_runs_from_objects_whose_files_are_gone(prepare, small_box, t
     first, second, *later = campaign.trajectories()
     assert np.allclose(second.xyz[0] - first.xyz[0], 0.5, atol=1e-3)
     assert [trajectory.xyz.shape for trajectory in later] == [(5, 22, 3)] * 2
+
+
+def test_only_what_was_built_is_equilibrated_by_default(prepare, small_box, in_water, in_vacuum):
+    assert (in_water.equilibration, in_water.holds_solute) == (100, True)
+    assert in_vacuum.equilibration == prepare(equilibrate="0 ps", **small_box).equilibration == 0
+    asked = prepare(equilibrate="1 ns")
+    assert (asked.equilibration, asked.holds_solute) == (1000, False)
