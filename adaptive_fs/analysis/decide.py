@@ -11,6 +11,7 @@ import numpy as np
 from adaptive_fs.builtin.seeders import Default
 from adaptive_fs.errors import InputError, TooFewData, one_line
 from adaptive_fs.kinetics.analysis import NUMERICAL_FAILURES, Analysis
+from adaptive_fs.kinetics.coordinates import CoordinateValues
 from adaptive_fs.kinetics.estimates import Estimates, Estimator
 from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.landscape import LEAST_BARRIER
@@ -27,7 +28,7 @@ from adaptive_fs.seeding.problem import SeedingProblem
 from adaptive_fs.seeding.stopping import StopSettings
 from adaptive_fs.selection.problem import Contrast, SelectionProblem
 from adaptive_fs.values import EnergyOracle, History, Start, State
-from adaptive_fs.weighing.routes import contrast_of, progress_of
+from adaptive_fs.weighing.fitting import contrast_of, progress_of
 from adaptive_fs.weighing.work import Work, WorkPlanner
 
 log = logging.getLogger(__name__)
@@ -76,7 +77,10 @@ def decide(
     work = Work.restore(state.get("work", {}))
     found = [*(regions.found if regions and not work.routes else []), *work.features]
     found = [name for name in [*found, *state.get("found", [])] if name in history.names]
-    contrast = contrast_of(everything, regions.cores) if regions else None
+    cores = regions.cores if regions else None
+    if bias and not regions:
+        cores = work.fold_cores(CoordinateValues(everything))
+    contrast = None if cores is None else contrast_of(everything, cores)
     selection = _select(
         table, selector, model, selector_state, streams("select"), threads, contrast, found
     )

@@ -38,15 +38,34 @@ def _summands(terms: Sequence[Term], atoms: list[int]) -> list[openmm.Force]:
     for term in terms:
         definition = term.definition
         if isinstance(definition, Distance):
-            kinds.setdefault((definition.periodic, term.logarithm), []).append(term)
+            kinds.setdefault(
+                (definition.periodic, term.logarithm, _is_pair(definition)), []
+            ).append(term)
         elif isinstance(definition, Torsion):
             kinds.setdefault(definition.part, []).append(term)
         else:
             forces += _contacts(definition, term.coefficient, atoms)
     for alike in kinds.values():
-        build = _distances if isinstance(alike[0].definition, Distance) else _torsions
-        forces.append(build(alike, atoms))
+        if isinstance(first := alike[0].definition, Distance):
+            forces.append((_pairs if _is_pair(first) else _distances)(alike, atoms))
+        else:
+            forces.append(_torsions(alike, atoms))
     return forces
+
+
+def _is_pair(distance: Distance) -> bool:
+    return len(distance.first) == len(distance.second) == 1
+
+
+def _pairs(terms: list[Term], atoms: list[int]) -> openmm.Force:
+    """Distances between single atoms, which cost far less as bonds than between centroids."""
+    force = openmm.CustomBondForce(f"coefficient*{'log(r)' if terms[0].logarithm else 'r'}")
+    force.addPerBondParameter("coefficient")
+    for term in terms:
+        distance = cast(Distance, term.definition)
+        force.addBond(atoms[distance.first[0]], atoms[distance.second[0]], [term.coefficient])
+        force.setUsesPeriodicBoundaryConditions(distance.periodic)
+    return force
 
 
 def _distances(terms: list[Term], atoms: list[int]) -> openmm.Force:

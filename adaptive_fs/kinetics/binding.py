@@ -43,7 +43,7 @@ def estimate_binding(problem: EstimationProblem, model: Model) -> Binding:
     energy = model.free_energy(bound, bulk)
     if energy.known:
         energy = Interval(*(end + math.log(molar) for end in energy)).times(problem.kt)
-    in_bulk = model.weights[bulk].sum() / (model.weights[~bound].sum() or 1)
+    in_bulk = float(model.weights[bulk].sum() / (model.weights[~bound].sum() or 1))
     search = model.passage_time(bulk, site)
     searched = (~bound).sum() * problem.history.frame_interval
     is_input = problem.regions and problem.regions.site and problem.regions.site.is_input

@@ -52,7 +52,7 @@ class CoordinateValues:
     """
 
     def __init__(self, table: FrameTable) -> None:
-        self._table = table
+        self._table, self.history = table, table.history
         definitions, names = table.history.definitions, table.history.names
         self._columns = {definitions[n]: c for c, n in enumerate(names) if n in definitions}
         self._known: dict[Coordinate, np.ndarray] = {}

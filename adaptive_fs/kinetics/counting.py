@@ -48,8 +48,7 @@ class UnbiasedPaths(Paths):
         last, steps = self.passages(cores[self.rows]).last, np.arange(len(self.rows))
         self.settled = last >= 0
         if waits is not None and is_fair is not None:
-            begins = (np.diff(last, prepend=-2) != 0) | (self.age == 0)
-            stayed = steps - np.maximum.accumulate(np.where(begins, steps, 0))
+            stayed = steps - np.maximum.accumulate(np.where(self.begin_stays(last), steps, 0))
             has_waited = self.settled & (
                 stayed >= np.where(is_fair[self.firsts][self.path], 0, waits[last])
             )
@@ -143,7 +142,9 @@ class Counting:
                 "a passage takes so much of a segment that most are cut off; use longer segments, "
                 "or biased walkers"
             )
-        late, expected = paths.is_late[found.arrival[own] - 1], paths.is_late[watched].mean()
+        late, last = paths.is_late[found.arrival[own] - 1], found.last[watched]
+        shares = np.bincount(last, paths.is_late[watched]) / np.bincount(last).clip(1)
+        expected = shares[found.source[own]].mean()
         odds = late.sum() * (1 - expected) / max((~late).sum() * expected, 1e-9)
         is_large = not 1 - 2 * _MOST_CUT_OFF < odds < 1 / (1 - 2 * _MOST_CUT_OFF)
         if is_large and binomtest(late.sum(), len(late), expected).pvalue < CHANCE:

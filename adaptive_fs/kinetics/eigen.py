@@ -1,21 +1,7 @@
-"""The top of a symmetric matrix's spectrum, computed while other threads run.
-
-NumPy offers only the whole spectrum, at four times the cost, and scipy.linalg holds the GIL. So
-LAPACK's ?syevr is called through the addresses that SciPy publishes for compiled code.
-"""
-
-import ctypes
-from collections.abc import Callable
-from functools import cache
+"""The top of a symmetric matrix's spectrum, at a quarter of the cost of the whole."""
 
 import numpy as np
-from numba.extending import get_cython_function_address
-
-
-@cache
-def _syevr(name: str) -> Callable[..., None]:
-    address = get_cython_function_address("scipy.linalg.cython_lapack", name)
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 21)(address)
+from scipy.linalg import get_lapack_funcs
 
 
 def top_eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -25,26 +11,13 @@ def top_eigenpairs(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarr
     """
     size = len(matrix)
     count = min(count, size)
-    single = matrix.dtype == np.float32
-    copy = np.array(matrix, np.float32 if single else np.float64, order="F")
-    values, vectors = np.empty(size, copy.dtype), np.empty((size, count), copy.dtype, order="F")
-    support, work = np.empty(2 * size, np.intc), np.empty(26 * size, copy.dtype)
-    integer_work = np.empty(10 * size, np.intc)
-    found, failed = ctypes.c_int(), ctypes.c_int()
-    n, zero = _integer(size), ctypes.byref(ctypes.c_double())
-    _syevr("ssyevr" if single else "dsyevr")(
-        *(b"V", b"I", b"L", n, copy.ctypes.data, n),
-        *(zero, zero, _integer(size - count + 1), n, zero),
-        *(ctypes.byref(found), values.ctypes.data, vectors.ctypes.data, n, support.ctypes.data),
-        *(work.ctypes.data, _integer(len(work))),
-        *(integer_work.ctypes.data, _integer(len(integer_work)), ctypes.byref(failed)),
+    # For the small matrices of a search, scipy.linalg.eigh's checks cost as much as the solving.
+    syevr = get_lapack_funcs("syevr", (matrix,))
+    values, vectors, found, _, failed = syevr(
+        matrix, range="I", lower=True, il=size - count + 1, iu=size
     )
-    if failed.value or found.value != count:
+    if failed or found != count:
         # Bisection cannot split a cluster of equal eigenvalues at the end of the range.
         values, vectors = np.linalg.eigh(matrix)
         return values[::-1][:count], vectors[:, ::-1][:, :count]
     return values[:count][::-1], vectors[:, ::-1]
-
-
-def _integer(value: int) -> object:
-    return ctypes.byref(ctypes.c_int(value))

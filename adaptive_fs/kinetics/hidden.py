@@ -9,6 +9,7 @@ from scipy.special import comb
 
 from adaptive_fs.kinetics.coordinates import potential_energy
 from adaptive_fs.kinetics.problem import EstimationProblem
+from adaptive_fs.kinetics.question import UNBOUND
 from adaptive_fs.kinetics.support import CHANCE
 
 # Two equal ensembles have this spectral gap if 1.5% of the samples of each could be the other's.
@@ -33,7 +34,7 @@ def hidden_motion(problem: EstimationProblem) -> str | None:
         return "the biased ensembles do not overlap, as the bias is still changing; run on"
     paths = umbrella.paths
     last = paths.passages(partition.cores[paths.rows]).last
-    begins = (np.diff(last, prepend=-2) != 0) | (paths.age == 0)
+    begins = paths.begin_stays(last)
     stay, states, walkers = np.cumsum(begins) - 1, last[begins], paths.units[begins]
     lengths, is_open = np.bincount(stay), np.append(np.diff(paths.path[begins]), 1) > 0
     for state, name in enumerate(partition.names):
@@ -46,11 +47,23 @@ def hidden_motion(problem: EstimationProblem) -> str | None:
             values = problem.values[coordinate][paths.rows[steps]]
             if coordinate.is_angle:
                 values = np.angle(np.exp(1j * values) / np.exp(1j * values).mean())
+            if problem.question.ligand and name == UNBOUND:
+                values = _less_length_effect(values, places)
             if is_disordered(values, places, walkers[stays], problem.rng("disorder")):
                 return f"the biased walkers each see another landscape in {name}: {_MEND}"
     if problem.question.ligand and _is_site_uneven(problem):
         return f"the site holds some biased walkers more tightly than the others: {_MEND}"
     return None
+
+
+def _less_length_effect(values: np.ndarray, stays: np.ndarray) -> np.ndarray:
+    """Take out what the length of its stay says of each value, by least squares on its logarithm.
+
+    In the bulk a long stay is simply one that strayed far. That skews the stays' sums, and
+    ``is_disordered`` needs them symmetric.
+    """
+    design = np.vander(np.log(np.bincount(stays))[stays], 2)
+    return values - design @ np.linalg.lstsq(design, values, rcond=None)[0]
 
 
 def _is_site_uneven(problem: EstimationProblem) -> bool:

@@ -163,9 +163,12 @@ class TestedModel:
         ):
             return withheld(doubt, 0)
         counting = self._counting if is_own else Counting(self._counting.paths, cores, self._size)
-        counted = self._counted(counting, sources, targets, self._lower_bound(sources) * is_own)
+        low = self._lower_bound(sources) * is_own
         if self._umbrella is None:
-            return counted
+            return self._counted(
+                self._through_intermediates(cores) or counting, sources, targets, low
+            )
+        counted = self._counted(counting, sources, targets, low)
         shot = self._shot(cores, sources, targets)
         longest = counting.stays(sources, targets).lifetime(CHANCE).high
         shortest = counting.departures(sources, partition.labels).lifetime(CHANCE).low
@@ -178,6 +181,14 @@ class TestedModel:
         if shot.known or not counted.known:
             return shot if shot.known else withheld(str(shot.reason), counted.low)
         return counted
+
+    def _through_intermediates(self, cores: np.ndarray) -> Counting | None:
+        """Count with the intermediates as further cores, which is Markovian milestoning."""
+        between = self._problem.intermediates
+        if between.max() < 0:
+            return None
+        cores = np.where((cores < 0) & (between >= 0), self._size + between, cores)
+        return self._problem.count(cores, self._size + between.max() + 1)
 
     def _states_like(self, chosen: np.ndarray) -> np.ndarray:
         """Return the states in whose cores walkers are often among the ``chosen`` frames."""
@@ -211,7 +222,11 @@ class TestedModel:
             return withheld(f"{reason}; {_MEND_UNBIASED}", low)
         others = np.setdiff1d(np.arange(len(counting.events)), targets)
         unweighed = self._travel_doubt(sources) if len(sources) > 1 else None
-        if doubt := counting.doubt(others) or counting.recrossing(others) or unweighed:
+        if (
+            doubt := counting.doubt(others)
+            or counting.recrossing(others[others < max(self._size, 2)])
+            or unweighed
+        ):
             return withheld(doubt, 0)
         return _time(self._mean_time(counting.rates, sources, targets), counting.paths.n_units, low)
 

@@ -88,6 +88,10 @@ class Paths:
         duration = arrival - latest[arrival - 1]
         return Passages(last, arrival, last[arrival - 1], last[arrival], duration)
 
+    def begin_stays(self, last: np.ndarray) -> np.ndarray:
+        """Mark the steps at which a path begins, or the core ``last`` visited changes."""
+        return (np.diff(last, prepend=-2) != 0) | (self.age == 0)
+
     def first_hits(self, cores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the first core that each path reaches, or −1, and its age then or at its end."""
         ages = np.where(cores >= 0, self.age, self.lengths[self.path])

@@ -13,8 +13,10 @@ from adaptive_fs.kinetics.coordinates import CoordinateValues
 from adaptive_fs.kinetics.counting import Counting, UnbiasedPaths
 from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.landscape import Profile
+from adaptive_fs.kinetics.paths import Paths
 from adaptive_fs.kinetics.pcca import bisect
 from adaptive_fs.kinetics.question import Question, Regions
+from adaptive_fs.kinetics.sites import common_poses, distance_columns
 from adaptive_fs.kinetics.space import cluster, cluster_count, tica_lag
 from adaptive_fs.kinetics.states import Partition
 from adaptive_fs.kinetics.support import Interval
@@ -135,14 +137,39 @@ class EstimationProblem:
     @cached_property
     def counting(self) -> Counting:
         """The passages between the states of the walkers that have forgotten their starts."""
-        cores, size, rng = self.partition.cores, len(self.partition.names), self.rng("counting")
+        return self.count(self.partition.cores, len(self.partition.names))
+
+    def count(self, cores: np.ndarray, size: int) -> Counting:
+        """Like ``counting``, between ``size`` other cores."""
+        rng = self.rng("counting")
         waits = UnbiasedPaths(self.table, cores, rng).memories(self.coordinates, cores, size)
-        # Nobody could have picked the starts of independent runs for being about to bind.
-        is_fair = [
-            bool(self.question.ligand) and isinstance(s.origin, int) for s in self.history.starts
-        ]
-        paths = UnbiasedPaths(self.table, cores, rng, waits, np.array(is_fair))
-        return Counting(paths, cores, size)
+        return Counting(UnbiasedPaths(self.table, cores, rng, waits, self._is_fair), cores, size)
+
+    @cached_property
+    def _is_fair(self) -> np.ndarray:
+        """Nobody could have picked the starts of independent runs for being about to bind."""
+        is_independent = [isinstance(start.origin, int) for start in self.history.starts]
+        return np.array(is_independent) & bool(self.question.ligand)
+
+    @cached_property
+    def intermediates(self) -> np.ndarray:
+        """Number the poses on the surface in which independent runs began; −1 elsewhere.
+
+        Such runs say how often a ligand goes on from there, and the others how often it gets there.
+        """
+        table, partition, found = self.table, self.partition, np.full(self.table.n_rows, -1)
+        if not (ligand := self.question.ligand):
+            return found
+        is_free = (partition.cores < 0) & (partition.labels > 0)
+        firsts = table.offsets[:-1][self._is_fair]
+        columns = distance_columns(self.history.names, ligand.label)
+        for pose in common_poses(table, columns, firsts[is_free[firsts]]):
+            inside = pose.holds(table)[0] & is_free & (found < 0)
+            paths = Paths(table, self.is_unbiased[table.offsets[:-1]])
+            marks = np.where(inside, 0, np.where(partition.cores < 0, -1, 1))
+            if paths.passages(marks[paths.rows]).counts(2)[0, 1]:  # or it would be a dead end
+                found[inside] = found.max() + 1
+        return found
 
     def _lumps(self, count: int | None, tops: Sequence[np.ndarray]) -> Partition:
         """Lump the clusters. Under a bias, only a ``count`` of states can say when to stop."""

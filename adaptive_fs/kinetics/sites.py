@@ -21,7 +21,7 @@ BULK_DISTANCE = 1.2
 _SHELL, _CORE, _BOUND = 8, 0.12, 0.25
 # Fewer than three escapes leave a lifetime open by more than this factor.
 _ALIKE = 5
-_BLOCK_FRAMES, _MOST_POSES, _GRID = 20, 200, 20
+_BLOCK_FRAMES, _MOST_POSES, _GRID, _MOST_INTERMEDIATES = 20, 200, 20, 8
 
 
 class Site(NamedTuple):
@@ -91,6 +91,21 @@ def find_site(table: FrameTable, columns: Sequence[int]) -> Site | None:
     best = min(rivals, key=lambda rival: sites[rival].pose.mean())
     site = _site_at(np.median(blocks.means[members[best]], axis=0))
     return Site(np.asarray(columns)[site.columns], site.pose, bool(is_input[best]))
+
+
+def common_poses(table: FrameTable, columns: Sequence[int], rows: np.ndarray) -> list[Site]:
+    """Return the poses that two or more of ``rows`` share, the commonest first."""
+    rows, poses = rows[evenly_spaced(len(rows), _MOST_POSES)], list[Site]()
+    distances = table.read(rows)[:, columns]
+    while len(distances) > 1 and len(poses) < _MOST_INTERMEDIATES:
+        gaps = np.array([site.gap(distances[:, site.columns]) for site in map(_site_at, distances)])
+        best = gaps[(gaps < _CORE).sum(axis=1).argmax()]
+        if (best < _CORE).sum() < 2:
+            break
+        site = _site_at(np.median(distances[best < _CORE], axis=0))
+        poses.append(Site(np.asarray(columns)[site.columns], site.pose))
+        distances = distances[best > _BOUND]
+    return poses
 
 
 def _site_at(distances: np.ndarray) -> Site:

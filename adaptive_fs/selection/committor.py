@@ -17,6 +17,7 @@ on folds that visit only one state.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -143,13 +144,12 @@ class FoldMoments:
             verdicts.append(Verdict(score, score - self.score_of(loss + error), float(shrinkage)))
         return verdicts
 
-    def shrinkage(self, rows: np.ndarray) -> float:
+    def most_shrunk(self, rows: np.ndarray) -> Verdict:
         """Return the greatest shrinkage that scores within a standard error of the best."""
-        if self.n_validated < 2:
-            return float(SHRINKAGES[0])
         verdicts = self.verdicts(self.losses(rows))
         best = max(verdicts)
-        return max(v.shrinkage for v in verdicts if v.score >= best.score - best.error)
+        enough = best.score - best.error if self.n_validated >= 2 else -np.inf
+        return next((verdict for verdict in verdicts if verdict.score >= enough), verdicts[0])
 
 
 def _slopes(matrix: np.ndarray, gaps: np.ndarray, shrinkages: np.ndarray) -> np.ndarray:
@@ -186,21 +186,33 @@ def scores_alone(sample: ContrastSample, table: np.ndarray) -> np.ndarray:
     return np.var(means, axis=0) / (motion + _TINY)
 
 
+class LinearCommittor(NamedTuple):
+    """Linear committors, with their cross-validated score.
+
+    ``slopes`` is (visited states − 1, columns), and multiplies the raw features or their
+    logarithms. There is a row for each visited state but the first, scaled so that its mean in that
+    state is 1 above the average of its means in the others.
+    """
+
+    slopes: np.ndarray
+    verdict: Verdict
+
+
 def fit_committor(
     contrast: Contrast, columns: Sequence[int], logarithm: Sequence[bool], lag: int = 1
-) -> np.ndarray:
-    """Return (visited states − 1, columns) coefficients of linear committors.
+) -> LinearCommittor:
+    """Fit on ``columns``, or their logarithms where flagged. ``lag`` is in frames.
 
-    They multiply the raw features, or their logarithms where flagged. There is a row for each
-    visited state but the first, scaled so that its mean in that state is 1 above the average of its
-    means in the others. ``lag`` is in frames. The fit departs from weighting each feature by itself
-    only as far as cross-validation supports. Raises TooFewData unless two states were visited.
+    The fit departs from weighting each feature by itself only as far as cross-validation supports.
+    Raises TooFewData unless two states were visited.
     """
     sample, rows = ContrastSample(contrast, lag, MOST_PAIRS), np.arange(len(columns))
     with single_threaded_blas():
         moments = FoldMoments(sample, np.asarray(columns, int), np.asarray(logarithm, bool))
         matrix, gaps = moments.model()
-        slopes = _slopes(matrix, gaps, np.array([moments.shrinkage(rows)]))[0]
+        verdict = moments.most_shrunk(rows)
+        slopes = _slopes(matrix, gaps, np.array([verdict.shrinkage]))[0]
     rises = (gaps @ slopes).diagonal() * len(gaps) / (len(gaps) - 1)
     scale = rises[:, None] * moments.spans
-    return np.divide(slopes.T, scale, out=np.zeros_like(scale), where=scale > 0)[1:]
+    slopes = np.divide(slopes.T, scale, out=np.zeros_like(scale), where=scale > 0)
+    return LinearCommittor(slopes[1:], verdict)

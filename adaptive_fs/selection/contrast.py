@@ -51,6 +51,10 @@ def taken_as_logarithms(names: Sequence[str]) -> list[bool]:
     return [name.startswith("distance(") for name in names]
 
 
+def logarithms_of(distances: np.ndarray) -> np.ndarray:
+    return np.log(distances.clip(_LEAST_UNDER_LOGARITHM))
+
+
 @dataclass(frozen=True)
 class Draw:
     """Frames, as places in a sample's ``frames``, each with a fold and a weight."""
@@ -110,7 +114,7 @@ class ContrastSample:
             if not np.isfinite(block).all():
                 raise InputError("some features are NaN or infinite; mend or cut the trajectory")
             if logarithm.any():
-                block[:, logarithm] = np.log(block[:, logarithm].clip(_LEAST_UNDER_LOGARITHM))
+                block[:, logarithm] = logarithms_of(block[:, logarithm])
             if origin is None:
                 # An offset or a scale of any size must survive the rounding to float32.
                 origin, size = block[0].copy(), np.abs(block).max(axis=0)

@@ -61,15 +61,27 @@ class SelectionProblem:
     @cached_property
     def scorer(self) -> GMRQScorer:
         """The GMRQ scorer, which takes columns. Building it may raise TooFewData."""
+        return self.scorer_on(self.arrays, None, self._random_seed, self.families, self.max_pairs)
+
+    def scorer_on(
+        self,
+        arrays: Sequence[np.ndarray],
+        folds: Sequence[int] | None,
+        random_state: int | np.random.Generator,
+        families: Sequence[int] | None = None,
+        max_pairs: int = MAX_PAIRS,
+    ) -> GMRQScorer:
+        """Return a GMRQ scorer of other ``arrays``, with this problem's lag and model."""
         return GMRQScorer(
-            self.arrays,
+            arrays,
+            folds,
             lag=self.lag,
             dim=self.dim,
             n_clusters=self.n_clusters,
             n_timescales=self.n_timescales,
-            families=self.families,
-            max_pairs=self.max_pairs,
-            random_state=self._random_seed,
+            families=families,
+            max_pairs=max_pairs,
+            random_state=random_state,
             threads=self.threads,
         )
 

@@ -7,18 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from adaptive_fs.biases import Contacts, Coordinate, Distance, Term, Torsion
-from adaptive_fs.errors import TooFewData
 from adaptive_fs.features.naming import torsion_of
 from adaptive_fs.kinetics.conditions import Range
-from adaptive_fs.kinetics.frames import FrameTable
 from adaptive_fs.kinetics.landscape import LEAST_BARRIER
 from adaptive_fs.kinetics.problem import EstimationProblem
 from adaptive_fs.kinetics.sites import BULK_DISTANCE, Site
-from adaptive_fs.selection.committor import fit_committor
-from adaptive_fs.selection.contrast import Contrast, taken_as_logarithms
 from adaptive_fs.values import History
-
-FITTED = "the committor fitted at segment"
 
 # An unfolded chain keeps about this share of its native contacts.
 _UNFOLDED = 0.15
@@ -34,7 +28,8 @@ _MOST_SCANNED = 8
 class Route:
     """Windows are to take ``coordinate`` from ``low`` to ``high``.
 
-    It is made of ``features``, and ``is_explored`` if neither the question nor a fold gave it.
+    It is made of ``features``, and ``is_explored`` if neither the question nor a fold gave it. A
+    fitted coordinate takes over the walkers and the frames of its ``forerunner``.
     """
 
     coordinate: Coordinate
@@ -42,6 +37,7 @@ class Route:
     high: float
     features: tuple[str, ...]
     is_explored: bool = False
+    forerunner: Coordinate | None = None
 
 
 def linear_route(name: str, terms: Sequence[Term], low: float, high: float) -> Route:
@@ -122,7 +118,7 @@ def barrier_routes(problem: EstimationProblem, is_first: bool) -> Iterator[Route
         else:
             slopes = analysis.tica.projection[:, switch - len(variables.sources)]
             offset = analysis.tica.mean @ slopes
-            terms = _terms(history, analysis.selected, slopes, [False] * len(slopes))
+            terms = terms_of(history, analysis.selected, slopes, [False] * len(slopes))
             is_force = len(terms) == len(slopes)
             name = variables.names[switch]
             route = linear_route(name, terms, low + offset, high + offset) if is_force else None
@@ -135,59 +131,13 @@ def _is_explained(sides: np.ndarray, labels: np.ndarray) -> bool:
     return bool(means[labels].var() > _EXPLAINED * sides.var())
 
 
-def _terms(
+def terms_of(
     history: History, columns: Iterable[int], slopes: np.ndarray, logarithms: Sequence[bool]
 ) -> list[Term]:
+    """Return a term for each of ``columns`` that can be a force."""
     names = [history.names[column] for column in columns]
     return [
         Term(name, history.definitions[name], float(slope), logarithm)
         for name, slope, logarithm in zip(names, slopes, logarithms, strict=True)
         if name in history.definitions
     ]
-
-
-def fitted_route(problem: EstimationProblem, cores: np.ndarray) -> Route | None:
-    """Return a linear committor between ``cores``, on the selected features that can be forces."""
-    history, contrast = problem.history, contrast_of(problem.table, cores)
-    columns = [int(c) for c in problem.analysis.selected if history.names[c] in history.definitions]
-    if not columns:
-        return None
-    logarithms = taken_as_logarithms([history.names[column] for column in columns])
-    try:
-        slopes = fit_committor(contrast, columns, logarithms)[-1]
-    except TooFewData:
-        return None
-    terms = _terms(history, columns, slopes, logarithms)
-    route = linear_route(f"{FITTED} {len(history.segments)}", terms, 0, 1)
-    values = problem.values[route.coordinate]
-    middles = [float(np.median(values[cores == state])) for state in contrast.visited]
-    return replace(route, low=min(middles), high=max(middles)) if np.ptp(middles) else None
-
-
-def contrast_of(table: FrameTable, cores: np.ndarray) -> Contrast:
-    """Put the states ``cores`` in the form that selection takes."""
-    biased = [bool(start.bias) for start in table.history.starts]
-    families = table.families(max(1, len(biased) // 20)).tolist()
-    return Contrast(table.history.arrays, table.split(cores), biased, families)
-
-
-def progress_of(problem: EstimationProblem, rng: np.random.Generator) -> np.ndarray:
-    """Return how far each unbiased frame has come, from 0 to 1, toward a state of the question.
-
-    That is a linear committor of the selected features. It is NaN in a state, and everywhere until
-    two have been visited.
-    """
-    assert problem.regions
-    cores, columns = problem.regions.cores, problem.analysis.selected.tolist()
-    contrast = contrast_of(problem.table, cores)
-    logarithms = taken_as_logarithms([problem.history.names[column] for column in columns])
-    try:
-        slopes = fit_committor(contrast, columns, logarithms)
-    except TooFewData:
-        return np.full(problem.analysis.table.n_rows, np.nan)
-    values, place = problem.table.take(columns), int(rng.integers(len(slopes)))
-    values[:, logarithms] = np.log(values[:, logarithms].clip(1e-3))
-    coordinate, is_goal = values @ slopes[place], cores == contrast.visited[place + 1]
-    # The slopes are scaled so that the goal lies 1 above the other states.
-    progress = coordinate - coordinate[is_goal].mean() + 1
-    return np.where(cores < 0, progress, np.nan)[problem.is_unbiased]

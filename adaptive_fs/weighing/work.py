@@ -3,18 +3,22 @@
 Windows spread along a new route until they span it. Then they are let go, and each walker roams the
 whole route under the bias that levels it. These walkers are independent, so their travels and their
 scatter show how well the weights are known. Shots from the barriers give the rates.
+
+Pulling goes along what the structure or the question suggests. Weighing goes along the selected
+features: if they are others, a committor fitted on them takes over.
 """
 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from adaptive_fs.biases import Bias, Coordinate, Potential, from_json, to_json
 from adaptive_fs.errors import TooFewData
+from adaptive_fs.kinetics.coordinates import CoordinateValues
 from adaptive_fs.kinetics.landscape import Profile
 from adaptive_fs.kinetics.paths import Paths
 from adaptive_fs.kinetics.problem import MOST_COORDINATES, EstimationProblem
@@ -22,8 +26,9 @@ from adaptive_fs.kinetics.states import of_basins
 from adaptive_fs.kinetics.umbrella import coordinates_of, segments_along
 from adaptive_fs.values import Purpose, Start, State
 from adaptive_fs.weighing import routes as proposals
+from adaptive_fs.weighing.fitting import fit_route, forceable, score_of
 from adaptive_fs.weighing.flattening import Sample, flatten
-from adaptive_fs.weighing.routes import FITTED, Route
+from adaptive_fs.weighing.routes import Route
 from adaptive_fs.weighing.shots import claim_of, gates, time_barriers
 from adaptive_fs.weighing.windows import place_windows, reach_of, window_rows
 
@@ -35,6 +40,10 @@ _LEAST_SPREAD, _MOST_LOOKAHEAD = 0.05, 10
 _RENEWAL_GROWTH = 0.2
 # A time may be off by a factor of 3 where a weight may be off by e, and it needs the weight too.
 _TIMING_SHARE = 0.27
+# Weighing begins afresh along a new coordinate. In a campaign that goes on for as long again, that
+# pays only if the new one is this many times as good. So one is tried whenever the data have grown
+# by the same factor.
+_CLEARLY_BETTER = 2
 
 
 @dataclass
@@ -45,6 +54,9 @@ class Work:
     the windows have spread, and has been for ``steady`` epochs. ``tried`` names the coordinates
     that led nowhere. ``gates`` are the ensembles of the shots, whose paths need ``samples`` in a
     frame interval. ``claimed`` has the epoch of each claim; see ``shots.claim_of``.
+
+    ``selected`` was the selection of the last ``unchanged`` epochs. A new coordinate was last tried
+    on ``reviewed`` segments. ``basins`` are the outermost minima along a fold's contacts.
     """
 
     routes: list[Route] = field(default_factory=list)
@@ -58,6 +70,10 @@ class Work:
     claimed: dict[str, int] = field(default_factory=dict)
     tried: list[str] = field(default_factory=list)
     question: str = ""
+    selected: list[str] = field(default_factory=list)
+    unchanged: int = 0
+    reviewed: int = 0
+    basins: list[float] = field(default_factory=list)
 
     def saved(self) -> State:
         shared: list[Coordinate] = []
@@ -83,6 +99,18 @@ class Work:
         """Whether a route comes from the question or the structure, and not from exploring."""
         return not all(route.is_explored for route in self.routes)
 
+    def fold_cores(self, values: CoordinateValues) -> np.ndarray | None:
+        """Return 0 for a folded frame, 1 for an unfolded one and else −1, if a fold is pulled open.
+
+        Each state is the outer half of its basin. Until two are known, all frames are folded.
+        """
+        route = next(proposals.contact_routes(values.history), None)
+        if not (route and self.is_directed):
+            return None
+        contacts = values[route.coordinate]
+        low, high = self.basins or (-math.inf, -math.inf)
+        return np.where(contacts >= high, 0, np.where(contacts <= low, 1, -1))
+
 
 class WorkPlanner:
     """Plans one epoch's biased and timing walkers, and updates ``work``.
@@ -107,11 +135,16 @@ class WorkPlanner:
         asked = problem.question.key
         if work.question != asked or self._has_site_moved():
             self._drop(work.routes)
-            work.question, work.tried = asked, []
+            work.question, work.tried, work.basins = asked, [], []
+        selected = forceable(problem)
+        work.unchanged = work.unchanged + 1 if selected == work.selected else 1
+        work.selected = selected
         if work.pulling:
             self._review_windows()
         elif self._is_fruitless():
             self._drop(work.routes[-1:])
+        elif work.routes:
+            self._review_coordinate()
         if work.pulling or len(work.routes) >= MOST_COORDINATES:
             return
         known = [*work.tried, *(route.coordinate.name for route in work.routes)]
@@ -146,7 +179,7 @@ class WorkPlanner:
         problem = self._problem
         if problem.regions or not self._is_weighed() or self._work.routes[-1].coordinate.is_angle:
             return False
-        patience = 3 * len(self._segments("pull"))
+        patience = 3 * len(self._pulled())
         return len(self._segments("weigh")) > patience and not len(problem.partition.tops[-1])
 
     def _proposals(self) -> Iterator[Route]:
@@ -159,7 +192,8 @@ class WorkPlanner:
             yield from declared
             return
         if not work.routes:
-            yield from filter(None, [regions and proposals.fitted_route(problem, regions.cores)])
+            if regions and (fit := fit_route(problem, regions.cores)):
+                yield fit.route
             yield from proposals.contact_routes(problem.history)
         if not work.is_directed and self._epoch > _STEADY_EPOCHS:
             yield from proposals.torsion_routes(problem.history)
@@ -173,6 +207,8 @@ class WorkPlanner:
         sample = Sample.of(problem, window_rows(problem, segments, _STEADY_EPOCHS - 1))
         last = flatten(problem, work.routes, sample, self._highest, whole_last=True)[-1]
         self._levelled = last.potential
+        if self._is_fold() and len(last.bottoms) > 1:
+            work.basins = last.bottoms[[0, -1]].tolist()
         low, high = reach_of(route, problem.values[route.coordinate][sample.rows])
         if (reach := (high - low) / (route.high - route.low)) > work.reach + _LEAST_SPREAD:
             work.reach, work.steady = reach, 0
@@ -184,26 +220,83 @@ class WorkPlanner:
             self._release(route, sample, last.profile)
 
     def _release(self, route: Route, sample: Sample, profile: Profile) -> None:
-        """Weigh along the route if its features were selected, or if none that were can serve."""
+        """Let the windows go, to weigh along the selected features."""
         problem, work = self._problem, self._work
         values = [problem.values[one.coordinate] for one in work.routes]
         basins = of_basins(values, [one.coordinate.is_angle for one in work.routes], *sample)
         tops = np.searchsorted(profile.grid, basins.tops[-1]).clip(max=len(profile.grid) - 1)
         is_low = profile.energy[tops] <= self._highest
         is_passable = is_low & profile.sampled[tops]
-        selected = {problem.history.names[column] for column in problem.analysis.selected}
-        is_usable = selected.issuperset(route.features) or route.coordinate.name.startswith(FITTED)
-        cores = (problem.regions or basins).cores
         if route.is_explored and route.coordinate.is_angle and not is_passable.any():
             # The windows may only have yet to meet on the barrier's top.
             if not is_low.any() or work.steady >= 3 * _STEADY_EPOCHS:
                 self._drop([route])
-        elif not is_usable and (fitted := proposals.fitted_route(problem, cores)):
-            self._drop([route])
-            self._take_up(fitted)
-        else:
-            self._level(sample)
-            work.pulling, work.fitted, work.gates = False, 0, []
+            return
+        if self._is_fold() and not work.basins:  # windows may hide a shallow one
+            work.basins = np.quantile(values[-1][sample.rows], [0.1, 0.9]).tolist()
+        cores = self._question_cores()
+        is_wider = self._has_one_passage() and set(work.selected) != set(route.features)
+        if (is_wider or self._is_forsaken()) and (
+            fit := fit_route(problem, basins.cores if cores is None else cores)
+        ):
+            self._hand_over(fit.route)
+        self._begin_weighing(sample)
+
+    def _review_coordinate(self) -> None:
+        """Fit anew if selection has settled on other features, or if those are clearly better."""
+        problem, work, route = self._problem, self._work, self._work.routes[-1]
+        is_forced = self._is_forsaken() and work.unchanged == _STEADY_EPOCHS
+        is_due = len(problem.history.segments) >= _CLEARLY_BETTER * work.reviewed
+        if not (is_forced or (is_due and self._has_one_passage())):
+            return
+        work.reviewed, cores = len(problem.history.segments), self._question_cores()
+        cores = problem.partition.cores if cores is None else cores
+        if not (fit := fit_route(problem, cores)):
+            return
+        least = fit.verdict.score - fit.verdict.error
+        if is_forced or least > _CLEARLY_BETTER * max(score_of(problem, route, cores), 0):
+            sample = self._sample()
+            self._hand_over(fit.route)
+            self._begin_weighing(sample)
+
+    def _is_fold(self) -> bool:
+        return not (self._problem.regions or self._work.routes[-1].is_explored)
+
+    def _question_cores(self) -> np.ndarray | None:
+        regions = self._problem.regions
+        return regions.cores if regions else self._work.fold_cores(self._problem.values)
+
+    def _has_one_passage(self) -> bool:
+        """Whether one coordinate is to serve, between the two states of a question or a fold."""
+        problem, work = self._problem, self._work
+        if len(problem.question.states) > 2 or len(list(proposals.declared_routes(problem))) > 1:
+            return False
+        return work.is_directed and len(work.routes) == 1
+
+    def _is_forsaken(self) -> bool:
+        """Whether the last route has a feature that is not selected."""
+        return not set(self._work.selected).issuperset(self._work.routes[-1].features)
+
+    def _hand_over(self, fitted: Route) -> None:
+        """Put ``fitted`` in the last route's place. MBAR levels it from the frames at hand."""
+        work, former = self._work, self._work.routes[-1]
+        work.tried.append(former.coordinate.name)
+        work.routes[-1] = replace(
+            fitted, is_explored=former.is_explored, forerunner=former.coordinate
+        )
+
+    def _begin_weighing(self, sample: Sample) -> None:
+        work = self._work
+        self._level(sample)
+        work.pulling, work.fitted, work.gates = False, 0, []
+        work.reviewed = len(self._problem.history.segments)
+
+    def _sample(self) -> Sample:
+        """Return the frames to level the routes from: of weighing, and of the last windows."""
+        weighed = np.append(self._segments("weigh"), self._inherited("weigh"))
+        rows = np.flatnonzero(np.isin(self._problem.table.segment_of, weighed))
+        windows = window_rows(self._problem, self._pulled(), _STEADY_EPOCHS - 1)
+        return Sample.of(self._problem, np.union1d(rows, windows))
 
     def _level(self, sample: Sample) -> None:
         found = flatten(self._problem, self._work.routes, sample, self._highest)
@@ -213,6 +306,17 @@ class WorkPlanner:
         """Return the numbers of the segments that have pulled, or weighed, along the routes."""
         coordinates = tuple(route.coordinate for route in self._work.routes)
         return segments_along(self._problem.history, purpose, coordinates)
+
+    def _inherited(self, purpose: Purpose) -> np.ndarray:
+        """Like ``_segments``, along the last route's forerunner."""
+        *others, last = self._work.routes
+        if last.forerunner is None:
+            return np.zeros(0, int)
+        coordinates = (*(route.coordinate for route in others), last.forerunner)
+        return segments_along(self._problem.history, purpose, coordinates)
+
+    def _pulled(self) -> np.ndarray:
+        return np.append(self._inherited("pull"), self._segments("pull"))
 
     def _is_weighed(self) -> bool:
         umbrella, work = self._problem.umbrella, self._work
@@ -245,13 +349,12 @@ class WorkPlanner:
 
     def _weigh_and_time(self, count: int) -> list[Start]:
         problem, work, table = self._problem, self._work, self._problem.table
-        weighed, pulled = self._segments("weigh"), self._segments("pull")
+        weighed = self._segments("weigh")
+        earlier = np.append(self._pulled(), self._inherited("weigh"))
         n_epochs = len({problem.history.segments[segment].epoch for segment in weighed})
         is_stale = len(weighed) > work.fitted * (1 + _RENEWAL_GROWTH)
         if is_stale:
-            rows = np.flatnonzero(np.isin(table.segment_of, weighed))
-            rows = np.union1d(rows, window_rows(problem, pulled, _STEADY_EPOCHS - 1))
-            self._level(Sample.of(problem, rows))
+            self._level(self._sample())
             work.fitted = len(weighed)
         if n_epochs >= _STEADY_EPOCHS and self._is_weighed() and (is_stale or not work.gates):
             work.gates, work.samples = gates(problem, work.routes, work.bias)
@@ -259,9 +362,9 @@ class WorkPlanner:
         n_timing *= bool(work.gates)
 
         # Which walkers pause must not depend on where they are, and windows leave them in order.
-        released = self._ends(pulled)[:count]
+        released = self._ends(earlier)[:count]
         tips = [*self._ends(weighed), *self._rng.permutation(released).astype(int).tolist()]
-        spares = self._rng.choice(np.append(pulled, weighed)[-count:], count).tolist()
+        spares = self._rng.choice(np.append(earlier, weighed)[-count:], count).tolist()
         reason = f"weighing: along {', '.join(route.coordinate.name for route in work.routes)}"
         starts = [
             Start(

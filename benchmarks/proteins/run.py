@@ -16,6 +16,8 @@ from systems import SYSTEMS
 from adaptive_fs import Campaign
 from adaptive_fs.config import parse_assignments
 
+RIVALS = Path(__file__).absolute().with_name("rivals.py")
+
 
 def finished(system, folder, random_seed, overrides):
     out = folder / "out"
@@ -50,6 +52,7 @@ def answers(system, campaign):
         "reasons": {name: found.reason for name, found in scores.items() if found.reason},
         "states": [(state.free_energy, state.lifetime) for state in estimates.states],
         "features": len(campaign.selected_features()),
+        "biased_along": campaign.plans()[-1].summary["biased_along"],
         "doubt_on_weights": estimates.doubt_on_weights,
         "description": estimates.describe(),
     }
@@ -68,7 +71,7 @@ def main():
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
     system = SYSTEMS[args.system](args.testbeds)
-    overrides = {"execution.workers": 1} | parse_assignments(args.set)
+    overrides = {"execution.workers": 1, "plugins": [str(RIVALS)]} | parse_assignments(args.set)
     for random_seed in range(args.seeds[0], args.seeds[1] + 1):
         folder = args.work / "-".join([args.system, *args.set, str(random_seed)])
         campaign = finished(system, folder, random_seed, overrides)
@@ -80,8 +83,10 @@ def main():
             "truth": {"free_energy": system.free_energy, "lifetime": system.lifetime},
             "discovery_ns": discovery(system, campaign.with_biased()),
             "analysis_seconds": sum(plan.seconds for plan in plans),
+            "features_by_epoch": [len(plan.summary["features"]) for plan in plans[1:]],
         } | answers(system, campaign)
         earlier = range(args.every, len(plans) - 1, args.every) if args.every else ()
+        earlier = [n for n in earlier if plans[n].summary["phase"] != "pulling"]
         result["curve"] = [answers(system, as_it_stood(campaign.path, n)) for n in earlier]
         with args.out.open("a") as file:
             print(json.dumps(result), file=file)

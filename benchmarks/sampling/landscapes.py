@@ -13,7 +13,7 @@ from scipy.linalg import eigh_tridiagonal
 from adaptive_fs.biases import Distance
 from adaptive_fs.kinetics.coordinates import potential_energy
 
-_GRID = np.linspace(-2.2, 2.2, 2200)
+_GRID, _REACH = np.linspace(-2.2, 2.2, 2200), np.linspace(-3, 3, 3000)
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,18 @@ class Landscape:
         frames = np.empty(shape, np.float32)
         frames[:, 0] = starts
         wells = np.array([self.heights, self.tilts], float)
-        pulls = self._pulls(bias)
-        _advance(frames, self.columns, wells, pulls, times, self.frame_interval, steps, rng)
+        slopes, pulls = self._pulls(bias)
+        _advance(frames, self.columns, wells, slopes, pulls, times, self.frame_interval, steps, rng)
         return frames, frames
 
     def _pulls(self, bias):
-        """Tabulate the force of a bias on each double well. It must act on those alone."""
-        pulls, wells = np.zeros((len(self.heights), len(_GRID))), self.columns.tolist()
-        for potential in bias:
-            (term,) = potential.coordinate.terms
-            energies = potential_energy(potential, term.coefficient * _GRID)
-            pulls[wells.index(self.names.index(term.name))] -= np.gradient(energies, _GRID)
-        return pulls
+        """Return each potential's coefficients, wells first, and its force along ``_REACH``."""
+        slopes, pulls = np.zeros((len(bias), self.n_features)), np.zeros((len(bias), len(_REACH)))
+        for row, potential in enumerate(bias):
+            for term in potential.coordinate.terms:
+                slopes[row, self.names.index(term.name)] = term.coefficient
+            pulls[row] = -np.gradient(potential_energy(potential, _REACH), _REACH)
+        return slopes[:, self.columns], pulls
 
     def states(self, features):
         return (features[..., self.columns[: len(self.codes)]] > 0) @ np.array(self.codes)
@@ -108,31 +108,49 @@ class Landscape:
 
 
 @numba.njit(cache=True)
-def _force(x, height, tilt, pull):
-    place = int((x - _GRID[0]) / (_GRID[1] - _GRID[0]) + 0.5)
-    return -4 * height * x * (x * x - 1) - tilt + pull[min(max(place, 0), len(pull) - 1)]
+def _forces(x, stepped, wells, slopes, pulls, times, forces):
+    for i in stepped:
+        if i < wells.shape[1]:
+            forces[i] = -4 * wells[0, i] * x[i] * (x[i] * x[i] - 1) - wells[1, i]
+        else:
+            forces[i] = -x[i] / times[i - wells.shape[1]]
+    for row in range(len(slopes)):
+        value = 0.0
+        for i in stepped:
+            value += slopes[row, i] * x[i]
+        place = int((value - _REACH[0]) / (_REACH[1] - _REACH[0]) + 0.5)
+        for i in stepped:
+            mobility = 1 if i < wells.shape[1] else 1 / times[i - wells.shape[1]]
+            forces[i] += mobility * slopes[row, i] * pulls[row, min(max(place, 0), len(_REACH) - 1)]
 
 
 @numba.njit(cache=True)
-def _advance(frames, columns, wells, pulls, times, interval, steps, rng):
-    """Integrate the wells by the stochastic Heun method, and the decoys exactly."""
-    dt, n_wells = interval / steps, wells.shape[1]
-    decay = np.exp(-interval / times)
+def _advance(frames, columns, wells, slopes, pulls, times, interval, steps, rng):
+    """Integrate the wells and all that is biased by the stochastic Heun method, the rest exactly.
+
+    A decoy has a variance of 1, and so D = 1 / its time.
+    """
+    dt, n_wells, decay = interval / steps, wells.shape[1], np.exp(-interval / times)
+    is_stepped = (np.arange(len(columns)) < n_wells) | (np.abs(slopes).sum(axis=0) > 0)
+    stepped, sizes = np.flatnonzero(is_stepped), np.full(len(columns), np.sqrt(2 * dt))
+    sizes[n_wells:] /= np.sqrt(times)
+    x, y, kicks, first, second = np.zeros((5, len(columns)))
     for walker in frames:
+        x[:] = walker[0][columns]
         for f in range(1, len(walker)):
-            for i in range(n_wells):
-                x, height, tilt = float(walker[f - 1, columns[i]]), wells[0, i], wells[1, i]
-                for _ in range(steps):
-                    kick = np.sqrt(2 * dt) * rng.standard_normal()
-                    force = _force(x, height, tilt, pulls[i])
-                    y = x + force * dt + kick
-                    x += (force + _force(y, height, tilt, pulls[i])) * dt / 2 + kick
-                walker[f, columns[i]] = x
-            for i in range(len(times)):
-                column, kick = columns[n_wells + i], rng.standard_normal()
-                walker[f, column] = (
-                    decay[i] * walker[f - 1, column] + np.sqrt(1 - decay[i] ** 2) * kick
-                )
+            for _ in range(steps):
+                _forces(x, stepped, wells, slopes, pulls, times, first)
+                for i in stepped:
+                    kicks[i] = sizes[i] * rng.standard_normal()
+                    y[i] = x[i] + first[i] * dt + kicks[i]
+                _forces(y, stepped, wells, slopes, pulls, times, second)
+                for i in stepped:
+                    x[i] += (first[i] + second[i]) * dt / 2 + kicks[i]
+            for i in range(len(columns)):
+                if not is_stepped[i]:
+                    kept = decay[i - n_wells]
+                    x[i] = kept * x[i] + np.sqrt(1 - kept**2) * rng.standard_normal()
+                walker[f, columns[i]] = x[i]
 
 
 BARRIERS = Landscape((10, 7), (1, 0.5), (1, 2), frame_interval=0.005)

@@ -96,6 +96,8 @@ def test_a_fold_is_pulled_open_unasked_and_must_fit_its_box(tmp_path, box):
     campaign = Campaign.create(config, tmp_path / "out").run().with_biased()
     names, arrays = campaign.features()
     assert campaign.status()["analysis"]["biased_along"] == ["q(start)"]
+    assert "q(start)" in campaign.selected_features()
+    assert len(campaign.selected_features()) <= 5
     assert np.concatenate(arrays)[:, names.index("q(start)")].min() < 0.3
     energies = campaign.estimates().free_energies(lambda t: t.xyz[:, 0, 0] > t.xyz[:, 1, 0])
     assert any("periodic image" in str(e.reason) for e in energies.values()) == (box < 3)

@@ -173,6 +173,24 @@ def test_an_on_rate_that_was_counted_is_given_though_the_site_is_never_left(hist
     assert binding.off_rate.high < 1 / 200e-12
 
 
+def test_runs_begun_in_an_intermediate_count_only_as_often_as_it_is_reached(history_of):
+    """Bulk to intermediate takes 150 frames. From there, one ligand in five binds within 20."""
+    rng, names = np.random.default_rng(3), [f"distance(ligand BEN1, ASP{n} CA)" for n in range(16)]
+    rates = np.array([[0, 1 / 150, 0], [0.04, 0, 0.01], [0, 0, 0]])
+    chances = (rates + np.diag(1 - rates.sum(axis=1))).cumsum(axis=1)
+    states = [np.repeat([0, 1], [20, 100])]
+    for _ in range(99):
+        states.append((rng.random((120, 1)) > chances[states[-1]]).sum(axis=1))
+    poses = np.array([[2.0] * 16, [0.8] * 8 + [1.5] * 8, [1.5] * 8 + [0.6] * 8])
+    arrays = poses[np.transpose(states)] + rng.normal(0, 0.02, (120, 100, 16))
+    arrays += (np.transpose(states) == 0)[..., None] * rng.random((120, 100, 1))
+    on_rate = estimates_of(
+        history_of(arrays, 1.0, names, ligand=Ligand("BEN1", 100))
+    ).binding.on_rate
+    # The rate of reaching it, times the chance of going on.
+    assert holds(on_rate, 100 / 1.66054 / 750e-12)
+
+
 def test_a_set_that_takes_in_an_unweighed_state_gets_no_number(history_of):
     rng = np.random.default_rng(8)
     home = rng.standard_normal((40, 100, 1))
@@ -217,7 +235,7 @@ def test_a_numerical_failure_is_an_error_in_the_log(easy, caplog):
     assert [record.levelname for record in caplog.records] == ["ERROR"]
 
 
-def test_trypsins_pose_is_found_and_gets_bounds_as_it_is_never_left(public_data, history_of):
+def test_trypsins_pose_is_found_with_an_on_rate_though_it_is_never_left(public_data, history_of):
     folder = public_data / "trajectories" / "trypsin-benzamidine"
     topology = md.load(next(folder.glob("*.pdb"))).topology
     runs = [md.load(file, top=topology) for file in sorted(folder.glob("*.xtc"))]
@@ -229,7 +247,7 @@ def test_trypsins_pose_is_found_and_gets_bounds_as_it_is_never_left(public_data,
         features[walker - 1].values[frame, names.index("distance(ligand BEN225, ASP171 CA)")] < 0.9
     )
     binding = estimates.binding
-    assert binding.on_rate.low < 1.4e8 < binding.on_rate.high < 1e9
+    assert 1.4e8 / 3 < binding.on_rate.value < 1.4e8 * 3
     assert not binding.free_energy.known
     assert not binding.off_rate.known
     assert binding.off_rate.high < 1e8

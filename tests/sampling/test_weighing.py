@@ -30,7 +30,11 @@ def double_well(landscape):
 @pytest.fixture(scope="module")
 def weighed(double_well, campaign):
     system, states = double_well
-    return [campaign(system, seed, bias=True, states=states).run(25) for seed in range(6)]
+    selectors = [{"name": "laplacian", "n_features": 1}, {"name": "all"}] * 3
+    return [
+        campaign(system, seed, selector=selector, bias=True, states=states).run(25)
+        for seed, selector in enumerate(selectors, 10)
+    ]
 
 
 def windows(rng, centres, count):
@@ -188,16 +192,46 @@ def test_unbiased_frames_stand_for_all_by_their_microstates(weighed):
     assert not early.is_weighed or "miss a populated part of high" in early.doubt_on_weights
 
 
-def test_a_selector_without_the_routes_feature_gets_no_bias_along_it(double_well, campaign):
+def biased_features(run):
+    bias = next(start.bias for start in run.next_starts if start.bias)
+    return {term.name: term.coefficient for term in bias[0].coordinate.terms}
+
+
+def test_walkers_are_weighed_along_exactly_the_selected_features(double_well, weighed):
+    system = double_well[0]
+    x = f"x{system.columns[0]}"
+    for run, expected in zip(weighed, [[x], system.names], strict=False):
+        for start in run.starts:
+            terms = {term.name: term.coefficient for p in start.bias for term in p.coordinate.terms}
+            assert list(terms) == {"pull": [x], "weigh": expected}.get(start.purpose, [])
+            assert all(abs(slope) < terms[x] / 5 for name, slope in terms.items() if name != x)
+
+
+@pytest.mark.parametrize("keeps_the_decoy", [False, True])
+def test_the_coordinate_follows_a_new_selection_or_a_clearly_better_fit(
+    double_well, campaign, keeps_the_decoy
+):
     system, states = double_well
-    decoy = {"name": "fixed", "features": [f"x{system.columns[1]}"]}
-    run = campaign(system, 0, selector=decoy, bias=True, states=states)
-    while "committor" not in str(run.summary.get("biased_along")):
+    x, decoy = (f"x{column}" for column in system.columns[:2])
+    run = campaign(
+        system, 0, selector={"name": "fixed", "features": [decoy]}, bias=True, states=states
+    )
+    while "weigh" not in str(run.summary.get("phase")):
         assert run.epochs < 15
         run.run().plan()
-    assert not any(start.purpose == "weigh" for start in run.starts)
-    terms = run.next_starts[0].bias[0].coordinate.terms
-    assert [term.name for term in terms] == decoy["features"]
+    assert list(biased_features(run)) == [decoy]
+    features, released = [x, decoy][: 1 + keeps_the_decoy], run.epochs
+    run.selector = campaign(system, 0, selector={"name": "fixed", "features": features}).selector
+    while x not in biased_features(run):
+        assert run.epochs < 2 * released + 2
+        run.run().plan()
+    assert run.epochs >= (2 * released - 1 if keeps_the_decoy else released + 4)
+    assert set(biased_features(run)) == set(features)
+    assert all(start.velocities == "kept" for start in run.next_starts if start.bias)
+    energies = system.exact_free_energies()
+    found = run.run(16).estimates().free_energies()["high"]
+    assert found.value == pytest.approx(energies[1] - energies[0], abs=1)
+    assert len({start.bias[0].coordinate for start in run.starts[-250:] if start.bias}) == 1
 
 
 def test_a_campaign_stops_once_its_question_is_answered(double_well, campaign):

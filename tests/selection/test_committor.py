@@ -16,6 +16,10 @@ MODEL = {"lag": 1, "dim": 3, "n_clusters": 20, "n_timescales": 2}
 QUICK = {"population": 8, "generations": 2}
 
 
+def slopes_of(*data, **options):
+    return fit_committor(*data, **options).slopes
+
+
 def contrast_of(arrays, cores, biased=None):
     return Contrast(arrays, cores, biased or [False] * len(arrays), range(len(arrays)))
 
@@ -69,7 +73,7 @@ def test_the_score_and_the_fit_match_the_equation(relaxing):
     assert scorer([0, 1]) == pytest.approx(gap @ slopes, rel=0.1)
     assert scorer([0]) == pytest.approx(gap[0] ** 2 / matrix[0, 0], rel=0.1)
     assert abs(scorer([1])) < 0.05
-    (fitted,) = fit_committor(contrast, [0, 1], [False] * 2)
+    (fitted,) = slopes_of(contrast, [0, 1], [False] * 2)
     assert fitted == pytest.approx(slopes / (gap @ slopes), rel=0.1)
 
 
@@ -78,9 +82,9 @@ def test_coefficients_are_on_raw_features_or_their_logarithms(relaxing):
     cores = [ends(array[:, 0]) for array in arrays]
     forms = [np.hstack([a, 1e6 + 1e-3 * a.astype(float), np.exp(2 * a), 0 * a + 3]) for a in arrays]
     contrast = contrast_of(forms, cores)
-    plain = fit_committor(contrast, [0], [False]).item()
-    assert fit_committor(contrast, [1], [False]).item() == pytest.approx(1e3 * plain, rel=1e-3)
-    assert fit_committor(contrast, [3, 2], [False, True])[0] == pytest.approx([0, plain / 2], 1e-2)
+    plain = slopes_of(contrast, [0], [False]).item()
+    assert slopes_of(contrast, [1], [False]).item() == pytest.approx(1e3 * plain, rel=1e-3)
+    assert slopes_of(contrast, [3, 2], [False, True])[0] == pytest.approx([0, plain / 2], 1e-2)
 
 
 def test_five_hundred_features_and_little_data_give_a_sound_coordinate(relaxing):
@@ -88,7 +92,7 @@ def test_five_hundred_features_and_little_data_give_a_sound_coordinate(relaxing)
     process, values = values[..., 0], values[..., 1:]
     values[..., :100] += process[..., None]
     contrast = contrast_of(list(values[:10]), list(ends(process[:10])))
-    coordinate = values[10:] @ fit_committor(contrast, range(500), [False] * 500)[0]
+    coordinate = values[10:] @ slopes_of(contrast, range(500), [False] * 500)[0]
     assert np.corrcoef(coordinate.ravel(), process[10:].ravel())[0, 1] > 0.95
 
 
@@ -99,7 +103,7 @@ def test_each_of_three_states_gets_its_feature(relaxing):
         np.select([a[:, 0] < -0.5, a[:, 1] < -0.5, a[:, 1] > 0.5], [0, 1, 3], -1) for a in arrays
     ]
     assert select(problem_of(arrays, cores)) == ["x0", "x1"]
-    slopes = fit_committor(contrast_of(arrays, cores), [0, 1], [False] * 2)
+    slopes = slopes_of(contrast_of(arrays, cores), [0, 1], [False] * 2)
     assert np.sign(slopes).tolist() == [[1, -1], [1, 1]]
 
 
@@ -148,14 +152,14 @@ def test_until_a_second_state_is_visited_the_found_features_are_the_choice(decoy
     assert len(select(problem, **QUICK)) < len(problem.names)
     assert problem.score_name == "GMRQ"
     with pytest.raises(TooFewData):
-        fit_committor(problem.contrast, [0], [False])
+        slopes_of(problem.contrast, [0], [False])
 
 
 def test_one_familys_passage_adds_nothing_to_what_was_found(decoyed):
     arrays, cores = decoyed(0, 20, 500)
     cores[1:] = [np.where(core == 1, -1, core) for core in cores[1:]]
     assert select(problem_of(arrays, cores, found=["x0"])) == ["x0"]
-    assert np.isfinite(fit_committor(contrast_of(arrays, cores), [0, 5], [False] * 2)).all()
+    assert np.isfinite(slopes_of(contrast_of(arrays, cores), [0, 5], [False] * 2)).all()
 
 
 def test_the_choice_among_equals_holds_from_epoch_to_epoch(relaxing):
@@ -187,10 +191,10 @@ def test_bad_data_are_refused(relaxing):
     with pytest.raises(InputError, match="for every trajectory"):
         contrast_of(arrays, cores[1:])
     with pytest.raises(TooFewData, match="lag"):
-        fit_committor(contrast_of(arrays, cores), [0], [False], lag=100)
+        slopes_of(contrast_of(arrays, cores), [0], [False], lag=100)
     arrays[2][50, 1] = np.nan
     with pytest.raises(InputError, match="NaN"):
-        fit_committor(contrast_of(arrays, cores), [1], [False])
+        slopes_of(contrast_of(arrays, cores), [1], [False])
 
 
 def test_chance_fits_among_hundreds_of_slow_features_are_not_added(relaxing):
