@@ -8,8 +8,8 @@ from typing import Literal, get_args, get_origin
 from pydantic import TypeAdapter
 
 from adaptive_fs import hookspecs
+from adaptive_fs.analysis.energies import EnergySettings
 from adaptive_fs.config import Config
-from adaptive_fs.driver.energies import EnergySettings
 from adaptive_fs.executors.settings import ClusterSettings
 from adaptive_fs.registry import BUILT_IN, Registry
 

@@ -9,9 +9,9 @@ import mdtraj as md
 from threadpoolctl import threadpool_limits
 
 from adaptive_fs.analysis.decide import decide
+from adaptive_fs.analysis.energies_epoch import Load
 from adaptive_fs.analysis.history import redirect
 from adaptive_fs.analysis.stages import Stages
-from adaptive_fs.driver.energies_epoch import Load
 from adaptive_fs.executors import Executor
 from adaptive_fs.randomness import stream
 from adaptive_fs.store.system import PreparedSystem

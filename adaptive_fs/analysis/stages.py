@@ -7,10 +7,10 @@ from typing import Any
 
 import mdtraj as md
 
+from adaptive_fs.analysis.energies import EnergyStage
 from adaptive_fs.analysis.features import FeatureRecipe
 from adaptive_fs.builtin.featurizers import default_feature_tables
 from adaptive_fs.config import DEFAULT_PROVIDERS, Config, Table
-from adaptive_fs.driver.energies import EnergyStage
 from adaptive_fs.errors import InputError
 from adaptive_fs.hookspecs import ESTIMATOR, FEATURIZER, SEEDER, SELECTOR
 from adaptive_fs.kinetics.question import Question

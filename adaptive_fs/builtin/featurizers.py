@@ -63,7 +63,7 @@ class _Featurizer(Options):
         return self._table_for(trajectory).definitions(trajectory.unitcell_lengths is not None)
 
     def _table_for(self, trajectory: md.Trajectory) -> Table:
-        from adaptive_fs.features.structure import structure_of
+        from adaptive_fs.molecules.residues import structure_of
 
         tables = structure_of(trajectory.topology).tables
         key = repr(self)  # options that hold a table cannot be hashed

@@ -5,8 +5,9 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from adaptive_fs.energy.molecule import SYMBOLS, Molecule, formula
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.conformers import Molecule
+from adaptive_fs.molecules.elements import formula
 
 MOST_ATOMS = 300
 """The surrogate's limit: its descriptors grow with the square of the number of atoms."""
@@ -17,11 +18,8 @@ _LONGEST_DOUBLE_BOND = 0.136
 _MEND_SPLIT = "if it is split over a periodic box, make it whole first"
 
 
-def _atom(molecule: Molecule, index: int) -> str:
-    return f"atom {index + 1} ({SYMBOLS[molecule.atomic_numbers[index]]})"
-
-
 def check_size(n_atoms: int, most: int, whose: str, mend: str = "") -> None:
+    """Refuse more than the ``most`` atoms that ``whose`` takes."""
     if n_atoms > most:
         raise InputError(
             f"{n_atoms} atoms are more than the {most} that {whose} takes; "
@@ -30,6 +28,7 @@ def check_size(n_atoms: int, most: int, whose: str, mend: str = "") -> None:
 
 
 def check_electrons(atomic_numbers: np.ndarray, charge: int, unpaired: int) -> None:
+    """Refuse a charge and a number of unpaired electrons that the atoms cannot have together."""
     electrons = int(atomic_numbers.sum()) - charge
     if electrons < max(unpaired, 1) or (electrons - unpaired) % 2:
         raise InputError(
@@ -44,7 +43,7 @@ def check_hydrogens(molecule: Molecule, charge: int, unpaired: int) -> None:
     open_atoms = [i for i in range(len(molecule.neighbours)) if _has_open_valence(molecule, i)]
     if len(open_atoms) > unpaired + max(-charge, 0):
         raise InputError(
-            f"{_atom(molecule, open_atoms[0])} of {formula(molecule.atomic_numbers)} has too few "
+            f"{molecule.label(open_atoms[0])} of {formula(molecule.atomic_numbers)} has too few "
             f"neighbours for its geometry and a charge of {charge}; add the missing hydrogens, "
             "set the charge or, for a carbene or the like, set check_hydrogens = false"
         )
@@ -74,7 +73,7 @@ def check_whole(molecule: Molecule, xyz: np.ndarray) -> None:
     """Refuse conformers (n, atoms, 3) that are in pieces."""
     n_pieces, pieces = connected_components(molecule.distances < _WIDEST_GAP)
     if n_pieces > 1:
-        stray = _atom(molecule, int(np.argmax(pieces != pieces[0])))
+        stray = molecule.label(int(np.argmax(pieces != pieces[0])))
         raise InputError(
             f"{stray} is in a piece over {_WIDEST_GAP:g} nm from the rest; select one molecule, "
             f"check that the coordinates have the right unit and, {_MEND_SPLIT}"
@@ -86,8 +85,8 @@ def check_whole(molecule: Molecule, xyz: np.ndarray) -> None:
         worst = int(lengths.argmax())
         if lengths[worst] > _MOST_BOND_STRETCH * molecule.bond_lengths[first, second]:
             raise InputError(
-                f"in conformer {worst + 1}, {_atom(molecule, first)} is {lengths[worst]:.2f} nm "
-                f"from {_atom(molecule, second)}, to which it is bonded in the others; keep the "
+                f"in conformer {worst + 1}, {molecule.label(first)} is {lengths[worst]:.2f} nm "
+                f"from {molecule.label(second)}, to which it is bonded in the others; keep the "
                 f"atoms in one order and, {_MEND_SPLIT}"
             )
 

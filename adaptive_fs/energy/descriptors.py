@@ -5,8 +5,9 @@ from scipy import sparse
 from scipy.spatial.distance import pdist
 
 from adaptive_fs.energy.gp import Blocks, Term
-from adaptive_fs.energy.molecule import Keys, Molecule, dihedrals, ranks
 from adaptive_fs.features.spacing import evenly_spaced
+from adaptive_fs.molecules.conformers import Molecule, dihedrals
+from adaptive_fs.molecules.graph import Keys, ranks
 
 _CLOSEST = 0.05  # nm; keeps 1/r finite where atoms overlap
 _MOST_AVERAGED = 1000

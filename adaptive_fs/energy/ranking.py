@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.spatial.distance import pdist
 
-from adaptive_fs.energy.molecule import Molecule, ranks
+from adaptive_fs.molecules.conformers import Molecule
+from adaptive_fs.molecules.graph import ranks
 
 SAME_WITHIN = 0.05
 """Conformers are the same if none of their distances differs by more, in nm."""

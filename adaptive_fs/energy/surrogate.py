@@ -11,9 +11,9 @@ from adaptive_fs.energy.checks import MOST_ATOMS, check_size
 from adaptive_fs.energy.failures import FailureWatch, Outcome, attempt
 from adaptive_fs.energy.learner import Calculator, Evaluation, Learner
 from adaptive_fs.energy.ledger import Ledger, conformer_key
-from adaptive_fs.energy.molecule import SYMBOLS
 from adaptive_fs.energy.providers import ACCEPTANCE_RULES, DEFAULT_TOLERANCE, PRESETS, SURROGATES
 from adaptive_fs.errors import InputError, suggest
+from adaptive_fs.molecules.elements import SYMBOLS
 
 
 class _Serial:

@@ -8,32 +8,31 @@ import numpy as np
 import openmm
 from openmm import app, unit
 
-from adaptive_fs.engine import charmm, modelling
-from adaptive_fs.engine.gromacs import GromacsTopology
-from adaptive_fs.engine.imaging import gather
-from adaptive_fs.engine.medium import (
-    Medium,
-    choose_solvent,
-    has_implicit_solvent,
-    holds_bulk_solvent,
-    is_packed,
-)
-from adaptive_fs.engine.molecules import Molecules
-from adaptive_fs.engine.naming import tabulate
+from adaptive_fs.engine import charmm, gromacs, modelling, protonation
+from adaptive_fs.engine.chirality import mirror_d_residues
+from adaptive_fs.engine.medium import Medium, choose_solvent, has_implicit_solvent, is_packed
+from adaptive_fs.engine.python_force import require_loadable
 from adaptive_fs.engine.settings import Solvent, SystemSettings
-from adaptive_fs.engine.structures import (
-    Structure,
-    as_box,
-    box_from_cell,
+from adaptive_fs.errors import InputError
+from adaptive_fs.molecules import openmm_private
+from adaptive_fs.molecules.boxes import box_from_cell
+from adaptive_fs.molecules.files import (
+    StructureFile,
+    box_of,
     clean_copy,
     explained,
-    head,
+    filled_text,
+    is_prmtop,
+    prmtop_atoms,
     read_structure,
     read_topology,
     read_xml,
 )
-from adaptive_fs.errors import InputError
-from adaptive_fs.store.topology import TopologyTable
+from adaptive_fs.molecules.fit import wrong_unit
+from adaptive_fs.molecules.parameters import with_system
+from adaptive_fs.molecules.solute import Molecules
+from adaptive_fs.molecules.topology import TopologyTable
+from adaptive_fs.molecules.whole import Gatherer, Unwrapper
 from adaptive_fs.values import Snapshot
 
 TOPOLOGY_FORMATS = {".prmtop": "Amber", ".parm7": "Amber", ".top": "GROMACS", ".psf": "CHARMM"}
@@ -71,8 +70,7 @@ def _input_format(settings: SystemSettings) -> str:
 
 def topology_format(path: Path) -> str | None:
     """Name the program that a topology with parameters is from. Amber also uses .top and .prm."""
-    is_amber = head(path).startswith(("%VERSION", "%FLAG"))
-    return "Amber" if is_amber else TOPOLOGY_FORMATS.get(path.suffix.lower())
+    return "Amber" if is_prmtop(path) else TOPOLOGY_FORMATS.get(path.suffix.lower())
 
 
 def _refuse_idle_keys(settings: SystemSettings, kind: str) -> None:
@@ -84,7 +82,9 @@ def _refuse_idle_keys(settings: SystemSettings, kind: str) -> None:
         raise InputError("system.box_angles needs system.box; add the three lengths")
 
 
-def _fit(structure: Structure, molecules: Molecules, source: str, box: np.ndarray | None) -> None:
+def _fit(
+    structure: StructureFile, molecules: Molecules, source: str, box: np.ndarray | None
+) -> None:
     """Check the structure against its topology, and mend molecules that a box has cut."""
     if len(structure.positions) != len(molecules.labels):
         raise InputError(
@@ -93,25 +93,48 @@ def _fit(structure: Structure, molecules: Molecules, source: str, box: np.ndarra
         )
     if structure.box is None:
         structure.box = box
+    if problem := wrong_unit(molecules.atoms, structure.positions, structure.box):
+        raise InputError(f"in '{structure.path.name}', {problem}")
     if structure.box is not None:
-        structure.positions = molecules.made_whole(structure.positions, structure.box)
+        frame, boxes = structure.positions[None], structure.box[None]
+        structure.positions = Unwrapper(molecules.atoms)(frame, boxes, gather=False)[0]
 
 
-def _snapshots(structures: list[Structure], periodic: bool) -> list[Snapshot]:
+def _snapshots(structures: list[StructureFile], periodic: bool) -> list[Snapshot]:
     for structure in structures:
         if periodic and structure.box is None:
             raise InputError(f"'{structure.path.name}' has no periodic box; set system.box")
     return [Snapshot(s.positions, s.box if periodic else None) for s in structures]
 
 
-def _named_topology(settings: SystemSettings, structure: Structure) -> app.Topology:
-    topology = read_topology(settings.topology) if settings.topology else structure.topology
-    if topology is None:
+def _naming_file(settings: SystemSettings, structure: StructureFile) -> StructureFile:
+    """Return the file that names the atoms of ``structure``."""
+    file = read_topology(settings.topology) if settings.topology else structure
+    if file.written is None:
         raise InputError(
             f"'{structure.path.name}' holds coordinates alone; name its prmtop, top or psf in "
             "system.topology (or a PDB file, to go with `forcefield` or `system_xml`)"
         )
-    return topology
+    return file
+
+
+def _atoms_of(file: Any, structure: StructureFile) -> TopologyTable:
+    """Return the atoms of a prmtop, top or psf. OpenMM drops a top's residue numbers."""
+    if isinstance(file, app.AmberPrmtopFile):
+        atoms = prmtop_atoms(file)
+    else:
+        atoms = TopologyTable.from_openmm(file.topology)
+    gro = structure.written if structure.path.suffix.lower() == ".gro" else None
+    if gro is None or len(gro.atom_name) != len(atoms.atom_name):
+        return atoms
+    leaders = np.unique(atoms.atom_residue, return_index=True)[1]
+    return replace(atoms, residue_number=gro.residue_number[gro.atom_residue[leaders]])
+
+
+def _is_charmm(file: Any) -> bool:
+    if isinstance(file, app.AmberPrmtopFile):
+        return openmm_private.is_chamber(file)
+    return isinstance(file, app.CharmmPsfFile) or gromacs.is_charmm(file)
 
 
 def _read_parameterised(settings: SystemSettings, kind: str) -> Any:
@@ -119,7 +142,7 @@ def _read_parameterised(settings: SystemSettings, kind: str) -> Any:
     assert path
     with explained(f"cannot read '{path}' as a topology of {kind}", "check that it is whole"):
         if kind == "GROMACS":
-            return GromacsTopology(path, settings.defines or [])
+            return gromacs.read_top(path, settings.defines or [])
         with clean_copy(path) as copy:
             file = app.AmberPrmtopFile(copy) if kind == "Amber" else app.CharmmPsfFile(copy)
     if settings.parameters:
@@ -131,7 +154,9 @@ def _read_parameterised(settings: SystemSettings, kind: str) -> Any:
     return file
 
 
-def _from_topology(settings: SystemSettings, structures: list[Structure], kind: str) -> Assembly:
+def _from_topology(
+    settings: SystemSettings, structures: list[StructureFile], kind: str
+) -> Assembly:
     assert settings.topology
     name, first = settings.topology.name, structures[0]
     if kind == "CHARMM" and not settings.parameters:
@@ -139,10 +164,10 @@ def _from_topology(settings: SystemSettings, structures: list[Structure], kind: 
             f"'{name}' needs its rtf, prm and str files; list them in system.parameters"
         )
     file = _read_parameterised(settings, kind)
-    molecules = Molecules(TopologyTable.from_openmm(file.topology))
+    molecules = Molecules(_atoms_of(file, first))
     for structure in structures:
-        _fit(structure, molecules, name, as_box(file.topology.getPeriodicBoxVectors()))
-    bulk = holds_bulk_solvent(molecules, first) or (
+        _fit(structure, molecules, name, box_of(file.topology.getPeriodicBoxVectors()))
+    bulk = molecules.holds_bulk_solvent(first.positions, first.box) or (
         is_packed(molecules, first) and bool(molecules.water().any())
     )
     solvent = choose_solvent(settings, molecules, first, bulk)
@@ -152,7 +177,7 @@ def _from_topology(settings: SystemSettings, structures: list[Structure], kind: 
             f"solvent; remove system.solvent, or build the system {'without' if bulk else 'with'} "
             "one (water can be added or removed here only with `forcefield`)"
         )
-    medium = Medium(settings, solvent, kind == "CHARMM" or getattr(file, "is_charmm", False))
+    medium = Medium(settings, solvent, _is_charmm(file))
     snapshots = _snapshots(structures, medium.periodic)
     options = medium.options()
     if solvent == "implicit" and kind == "Amber":  # to use the radii in the prmtop
@@ -166,33 +191,38 @@ def _from_topology(settings: SystemSettings, structures: list[Structure], kind: 
     with explained(f"cannot build a system from '{name}'", "check that it has all its parameters"):
         system = file.createSystem(**options)
         medium.finish(system, file.topology)
-    atoms = tabulate(file.topology, system, first.residue_numbers)
-    return Assembly(system, atoms, snapshots, solvent, [medium.describe()])
+    atoms = with_system(molecules.atoms, system)
+    notes = mirror_d_residues(system, atoms, [s.positions for s in snapshots], None)
+    return Assembly(system, atoms, snapshots, solvent, [medium.describe(), *notes])
 
 
-def _from_xml(settings: SystemSettings, structures: list[Structure]) -> Assembly:
+def _from_xml(settings: SystemSettings, structures: list[StructureFile]) -> Assembly:
     assert settings.system_xml
     name = settings.system_xml.name
+    require_loadable(filled_text(settings.system_xml))
     system: openmm.System = read_xml(settings.system_xml, openmm.System)
     kind = settings.topology and topology_format(settings.topology)
+    first = structures[0]
     if kind:
-        topology = _read_parameterised(settings, kind).topology
+        atoms = _atoms_of(_read_parameterised(settings, kind), first)
     else:
-        topology = _named_topology(settings, structures[0])
-    if topology.getNumAtoms() != system.getNumParticles():
+        atoms = _naming_file(settings, first).atoms
+    if len(atoms.atom_name) != system.getNumParticles():
         raise InputError(
             f"'{name}' has {system.getNumParticles()} particles but the topology has "
-            f"{topology.getNumAtoms()} atoms; use files of the same system, virtual sites included"
+            f"{len(atoms.atom_name)} atoms; use files of the same system, virtual sites included"
         )
     periodic = system.usesPeriodicBoundaryConditions()
-    molecules = Molecules(tabulate(topology, system))
+    molecules = Molecules(with_system(atoms, system))
     for structure in structures:
         if not periodic:
             structure.box = None
-        box = as_box(system.getDefaultPeriodicBoxVectors()) if periodic else None
+        box = box_of(system.getDefaultPeriodicBoxVectors()) if periodic else None
         _fit(structure, molecules, name, box)
     solvent: Solvent = "implicit" if has_implicit_solvent(system) else "vacuum"
-    if periodic and (holds_bulk_solvent(molecules, structures[0]) or molecules.water().any()):
+    if periodic and (
+        molecules.holds_bulk_solvent(first.positions, first.box) or molecules.water().any()
+    ):
         solvent = "explicit"
     if settings.solvent not in (None, solvent) or (settings.box and not periodic):
         key = "box" if settings.box and not periodic else "solvent"
@@ -202,7 +232,7 @@ def _from_xml(settings: SystemSettings, structures: list[Structure]) -> Assembly
     return Assembly(system, molecules.atoms, _snapshots(structures, periodic), solvent, [note])
 
 
-def _adopt_parameters(system: openmm.System, structures: list[Structure]) -> None:
+def _adopt_parameters(system: openmm.System, structures: list[StructureFile]) -> None:
     """Make a State's global parameters, such as a restraint's strength, the System's defaults."""
     for force in system.getForces():
         for i in range(getattr(force, "getNumGlobalParameters", int)()):
@@ -213,41 +243,40 @@ def _adopt_parameters(system: openmm.System, structures: list[Structure]) -> Non
             force.setGlobalParameterDefaultValue(i, values.pop())
 
 
-def _without_solvent(structure: Structure, molecules: Molecules, bulk: bool) -> app.Modeller:
-    """Remove water, and with a whole box of it the free ions too. Keep a complex together."""
-    doomed = molecules.water()
-    if bulk:
-        doomed = molecules.solvent(structure.positions, structure.box)
-    if doomed.all():
-        raise InputError(f"'{structure.path.name}' holds nothing but solvent; check the file")
-    if bulk and structure.box is not None:
-        kept = np.flatnonzero(~doomed)
-        gather(structure.positions, structure.box, [kept[i] for i in molecules.among(kept)])
-    modeller = _modeller(structure)
-    modeller.delete([atom for atom in modeller.topology.atoms() if doomed[atom.index]])
-    return modeller
-
-
-def _modeller(structure: Structure) -> app.Modeller:
-    positions = [openmm.Vec3(*row) for row in structure.positions.tolist()]
-    return app.Modeller(structure.topology, positions * unit.nanometer)
+def _draft(
+    structure: StructureFile, names: StructureFile, molecules: Molecules, dry: bool, bulk: bool
+) -> modelling.Draft:
+    """Return what is to be completed. ``dry`` drops water, and with ``bulk`` all the solvent."""
+    positions, box = structure.positions, structure.box if bulk else None
+    kept = np.arange(len(positions))
+    if dry:
+        kept = kept[~(molecules.solvent(positions, box) if bulk else molecules.water())]
+        if not len(kept):
+            raise InputError(f"'{structure.path.name}' holds nothing but solvent; check the file")
+    atoms, positions = molecules.atoms.subset(kept), positions[kept]
+    if dry and box is not None:
+        Gatherer(molecules.among(kept))(positions[None], box[None])
+    residues = np.unique(molecules.atoms.atom_residue[kept])
+    named = protonation.named_variants(names)
+    named = {new: named[old] for new, old in enumerate(residues.tolist()) if old in named}
+    return modelling.Draft(structure.path, atoms, positions, None if dry else box, named)
 
 
 def _from_force_field(
-    settings: SystemSettings, structures: list[Structure], rng: np.random.Generator
+    settings: SystemSettings, structures: list[StructureFile], rng: np.random.Generator
 ) -> Assembly:
     files = settings.forcefield or list(modelling.DEFAULT_FORCE_FIELD)
     names = [Path(file).name if isinstance(file, Path) else file for file in files]
     notes = [] if settings.forcefield else [f"The force field is {' with '.join(names)}."]
     forcefield = modelling.load_force_field(files)
-    shared = _named_topology(settings, structures[0])
-    graphs = []
-    for structure in structures:
-        if settings.topology or structure.topology is None:
-            structure.topology = shared
-        graphs.append(Molecules(TopologyTable.from_openmm(structure.topology)))
-        _fit(structure, graphs[-1], (settings.topology or structures[0].path).name, None)
-    bulk = holds_bulk_solvent(graphs[0], structures[0])
+    shared = _naming_file(settings, structures[0])
+    naming = [shared if settings.topology or s.written is None else s for s in structures]
+    graphs = [Molecules(file.atoms) for file in naming]
+    for structure, file, graph in zip(structures, naming, graphs, strict=True):
+        _fit(structure, graph, file.path.name, None)
+    if any(file.has_deuterium for file in naming):
+        notes.append("Deuterium is simulated as ordinary hydrogen.")
+    bulk = graphs[0].holds_bulk_solvent(structures[0].positions, structures[0].box)
     solvent = choose_solvent(settings, graphs[0], structures[0], bulk)
     medium = Medium(settings, solvent, any("charmm" in name.lower() for name in names))
     own_model = modelling.has_implicit_solvent(forcefield)
@@ -258,17 +287,16 @@ def _from_force_field(
             'remove that file, or set only system.solvent = "implicit"'
         )
 
-    if solvent == "explicit":
-        modellers = list(map(_modeller, structures))
-    else:
-        modellers = [_without_solvent(s, g, bulk) for s, g in zip(structures, graphs, strict=True)]
-    sizes = [modeller.topology.getNumAtoms() for modeller in modellers]
+    drafts = [
+        _draft(*parts, dry=solvent != "explicit", bulk=bulk)
+        for parts in zip(structures, naming, graphs, strict=True)
+    ]
+    sizes = [len(draft.positions) for draft in drafts]
     if removed := len(structures[0].positions) - sizes[0]:
         notes.append(f"Removed {removed} atoms of explicit solvent.")
     fitter = modelling.Fitter(forcefield, settings)
     with modelling.seeded(rng):
-        for modeller, structure in zip(modellers, structures, strict=True):
-            fitter.complete(modeller, structure.path)
+        modellers = [fitter.complete(draft) for draft in drafts]
         if added := modellers[0].topology.getNumAtoms() - sizes[0]:
             notes.append(
                 f"Added {added} missing hydrogens or virtual sites, for pH {settings.ph:g}."
@@ -282,8 +310,6 @@ def _from_force_field(
                 f"Added water and {settings.ionic_strength:g} M NaCl, in a box of "
                 f"{np.linalg.det(box):.0f} nm³."
             )
-            if not settings.equilibrate:
-                notes.append("The new water is not equilibrated; see system.equilibrate.")
     topology = modellers[0].topology
     for modeller, structure in zip(modellers, structures, strict=True):
         structure.positions = modelling.in_order_of(topology, modeller, structure.path)
@@ -294,7 +320,10 @@ def _from_force_field(
         medium.finish(system, topology)
     completed = any(m.topology.getNumAtoms() > n for m, n in zip(modellers, sizes, strict=True))
     notes.append(medium.describe(own_model))
-    return Assembly(system, tabulate(topology, system), snapshots, solvent, notes, completed)
+    atoms = with_system(TopologyTable.from_openmm(topology), system)
+    known = openmm_private.templates(forcefield)
+    notes += mirror_d_residues(system, atoms, [s.positions for s in snapshots], known)
+    return Assembly(system, atoms, snapshots, solvent, notes, completed)
 
 
 def assemble(settings: SystemSettings, rng: np.random.Generator) -> Assembly:

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from adaptive_fs.engine.imaging import FURTHEST_NM
 from adaptive_fs.errors import SimulationError
-from adaptive_fs.store.topology import TopologyTable
+from adaptive_fs.molecules.boxes import FURTHEST_NM
+from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.values import BOLTZMANN, Snapshot
 
 # Thermal motion passes each kinetic limit with a chance below 1e-20 a frame, at any size.

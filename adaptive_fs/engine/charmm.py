@@ -7,7 +7,7 @@ from pathlib import Path
 
 from openmm import app
 
-from adaptive_fs.engine.structures import clean_copy, explained, read_text
+from adaptive_fs.molecules.files import clean_copy, explained, filled_text
 from adaptive_fs.options import FileFinder
 
 PARAMETER_SUFFIXES = (".rtf", ".prm", ".par", ".str")
@@ -20,12 +20,12 @@ _ANGLE_NAMES = ("ALPHA", "BETA", "GAMMA")
 
 
 def holds_parameters(path: Path) -> bool:
-    return bool(_HOLDS_PARAMETERS.search(read_text(path)))
+    return bool(_HOLDS_PARAMETERS.search(filled_text(path)))
 
 
 def listed_files(path: Path) -> list[Path]:
     """Return the files that a toppar.str lists, or else just ``path``."""
-    names = [] if holds_parameters(path) else _LISTED_FILE.findall(read_text(path))
+    names = [] if holds_parameters(path) else _LISTED_FILE.findall(filled_text(path))
     return [FileFinder(path.parent).find(name) for name in names] or [path]
 
 
@@ -40,7 +40,7 @@ def read_parameters(paths: list[Path]) -> app.CharmmParameterSet:
 
 def stated_box(path: Path) -> tuple[list[float], list[float]] | None:
     """Read lengths in Å and angles from a sysinfo.dat, box.str or step3_pbcsetup.str."""
-    text = read_text(path)
+    text = filled_text(path)
     try:
         cell = [float(value) for value in json.loads(text)["dimensions"]]
         return cell[:3], cell[3:6] or [90.0] * 3

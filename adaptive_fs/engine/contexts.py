@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import openmm
-from openmm import unit
 
 from adaptive_fs.biases import Bias
 from adaptive_fs.engine.bias_force import bias_force
-from adaptive_fs.engine.imaging import reduce_box
 from adaptive_fs.engine.python_force import require_loadable
+from adaptive_fs.molecules.boxes import reduce_box
+from adaptive_fs.molecules.parameters import masses_of, plain
 from adaptive_fs.store.system import PreparedSystem
 from adaptive_fs.values import Shot, Snapshot
 
@@ -22,15 +22,6 @@ class LoadedSystem(NamedTuple):
     system: openmm.System
     masses: np.ndarray
     stochastic_forces: list[openmm.Force]
-
-
-def plain(quantity: Any) -> Any:
-    """Strip the unit from a quantity, giving nm, ps, amu, K and kJ/mol."""
-    return quantity.value_in_unit_system(unit.md_unit_system)
-
-
-def masses_of(system: openmm.System) -> np.ndarray:
-    return np.array([system.getParticleMass(i)._value for i in range(system.getNumParticles())])
 
 
 def _deserialize(xml: str) -> openmm.System:

@@ -8,8 +8,8 @@ from typing import Any
 from adaptive_fs.engine import charmm
 from adaptive_fs.engine.assemble import TOPOLOGY_FORMATS, topology_format
 from adaptive_fs.engine.modelling import DEFAULT_FORCE_FIELD
-from adaptive_fs.engine.structures import MMCIF, PDB, STRUCTURE_SUFFIXES, head, read_structure
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.files import MMCIF, PDB, STRUCTURE_SUFFIXES, head, read_structure
 
 _BOX_FILES = ("sysinfo.dat", "step3_pbcsetup.str", "step5_assembly.str", "box.str")
 _COORDINATE_ONLY_FORMATS = {

@@ -17,9 +17,11 @@ from adaptive_fs.engine.contexts import (
     place,
     take_snapshot,
 )
-from adaptive_fs.engine.imaging import gather, groups, reduce_box
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.errors import SimulationError, one_line
+from adaptive_fs.molecules.boxes import reduce_box
+from adaptive_fs.molecules.graph import groups
+from adaptive_fs.molecules.whole import Gatherer
 from adaptive_fs.store.system import PreparedSystem
 from adaptive_fs.values import Shot, Snapshot
 
@@ -154,6 +156,7 @@ def run_part(
     whole_xyz = np.empty((len(whole_frames), prepared.n_atoms, 3), dtype=np.float32)
     wanted = np.asarray(whole_frames, dtype=np.int64)
     molecules = groups(prepared.molecules[solute])
+    gather = Gatherer(molecules)
     shifts = np.zeros((n_intervals + 1, len(molecules), 3))
     firsts = np.array([molecule[0] for molecule in molecules])
 
@@ -165,8 +168,7 @@ def run_part(
         xyz = positions[:, solute]
         if boxes is not None:
             boxes[span] = [frame.box for frame in block]
-            for frame_xyz, box in zip(xyz, boxes[span], strict=True):
-                gather(frame_xyz, box, molecules)
+            gather(xyz, boxes[span])
             shifts[span] = positions[:, solute[firsts]] - xyz[:, firsts]
         solute_xyz[span] = xyz
 

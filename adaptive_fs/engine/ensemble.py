@@ -6,12 +6,11 @@ import numpy as np
 import openmm
 
 from adaptive_fs.engine.assemble import Assembly
-from adaptive_fs.engine.contexts import masses_of, plain
-from adaptive_fs.engine.molecules import Molecules
-from adaptive_fs.engine.naming import rest_lengths
 from adaptive_fs.engine.settings import DEFAULT_TEMPERATURE, DynamicsSettings, SystemSettings
-from adaptive_fs.engine.structures import read_xml
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.files import read_xml
+from adaptive_fs.molecules.parameters import masses_of, plain, rest_lengths
+from adaptive_fs.molecules.solute import Molecules
 
 _HEAVY_HYDROGEN = 3.0
 _LONGEST_STEP_WITH_LIGHT_HYDROGEN = 0.0025

@@ -8,8 +8,8 @@ import numpy as np
 import openmm
 from openmm import unit
 
-from adaptive_fs.energy.molecule import dihedrals
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.conformers import dihedrals
 
 _IMPLICIT_SOLVENT = {"GBSAOBCForce", "CustomGBForce"}
 _PAIRWISE = {"NonbondedForce", "CustomNonbondedForce"}

@@ -1,18 +1,20 @@
 """GROMACS topologies, with their includes found where GROMACS would find them."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
 
-from openmm import app
-
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.openmm_private import GromacsTop
+from adaptive_fs.text import read_text
 
 _IGNORED_BY_OPENMM = ("_restraints", "_restraints_z", "intermolecular_interactions", "polarization")
 
 
 def include_folders() -> list[Path]:
+    """Return the folders in which GROMACS looks for force fields, in its order."""
     folders = [Path(name) for name in os.environ.get("GMXLIB", "").split(os.pathsep) if name]
     if data := os.environ.get("GMXDATA"):
         folders.append(Path(data, "top"))
@@ -22,45 +24,37 @@ def include_folders() -> list[Path]:
     return folders + [prefix / "share" / "gromacs" / "top" for prefix in prefixes]
 
 
-class GromacsTopology(app.GromacsTopFile):
-    """OpenMM's reader, which by itself searches one folder and drops restraints in silence."""
+def read_top(path: Path, defines: list[str]) -> GromacsTop:
+    """Read a top file, with preprocessor symbols like ``HEAVY_H`` or ``K=500``.
 
-    def __init__(self, path: Path, defines: list[str]) -> None:
-        self._folders = tuple(map(str, [path.parent, *include_folders()]))
-        symbols = [define.removeprefix("-D").partition("=") for define in defines]
-        values = {name.strip(): value.strip() or "1" for name, _, value in symbols}
-        super().__init__(str(path), defines=values)
+    OpenMM by itself searches one folder for includes, and drops restraints in silence.
+    """
+    folders = [path.parent, *include_folders()]
 
-    @property
-    def is_charmm(self) -> bool:
-        return "_FF_CHARMM" in self._defines or bool(
-            self._cmapTypes and "_FF_AMBER" not in self._defines
-        )
+    def read(top: GromacsTop, file: Path) -> None:
+        for line in re.sub(r"\\[ \t]*\n", " ", read_text(file, strict=False)).splitlines():
+            try:
+                section = top.take_line(f" {line}\n", file, [file.parent, *folders])
+            except ValueError as error:
+                if not str(error).startswith("Could not locate #include"):
+                    raise
+                raise InputError(
+                    f"'{file.name}' includes '{str(error).partition(': ')[2]}', which is neither "
+                    "beside it nor in a GROMACS installation; copy it there, or set GMXLIB to the "
+                    "folder that holds it (Debian's gromacs-data has the force fields)"
+                ) from None
+            if section.endswith(_IGNORED_BY_OPENMM):
+                raise InputError(
+                    f"'{file.name}' has [ {section} ], which OpenMM would ignore; leave that "
+                    "section out, or add the force in Python and use system.system_xml"
+                )
 
-    def _processFile(self, file: str) -> None:
-        text = Path(file).read_text(encoding="utf-8-sig", errors="replace")
-        held = ""
-        for line in text.splitlines():
-            if line.rstrip().endswith("\\"):
-                held += line.rstrip()[:-1] + " "
-                continue
-            self._includeDirs = (str(Path(file).parent), *self._folders)
-            self._take_line(f" {held}{line}\n", file)
-            held = ""
+    symbols = [define.removeprefix("-D").partition("=") for define in defines]
+    return GromacsTop(
+        path, {name.strip(): value.strip() or "1" for name, _, value in symbols}, read
+    )
 
-    def _take_line(self, line: str, file: str) -> None:
-        try:
-            self._processLine(line, file)
-        except ValueError as error:
-            if not str(error).startswith("Could not locate #include"):
-                raise
-            raise InputError(
-                f"'{Path(file).name}' includes '{str(error).partition(': ')[2]}', which is "
-                "neither beside it nor in a GROMACS installation; copy it there, or set GMXLIB to "
-                "the folder that holds it (Debian's gromacs-data has the force fields)"
-            ) from None
-        if (self._currentCategory or "").endswith(_IGNORED_BY_OPENMM):
-            raise InputError(
-                f"'{Path(file).name}' has [ {self._currentCategory} ], which OpenMM would ignore; "
-                "leave that section out, or add the force in Python and use system.system_xml"
-            )
+
+def is_charmm(top: GromacsTop) -> bool:
+    """Say whether a top's force field is CHARMM's. Amber's ff19SB has a CMAP too."""
+    return "_FF_CHARMM" in top.symbols or (top.has_cmap and "_FF_AMBER" not in top.symbols)

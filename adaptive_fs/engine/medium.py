@@ -6,28 +6,21 @@ from typing import Any
 import numpy as np
 import openmm
 from openmm import app, unit
-from openmm.app.internal import customgbforces
 
-from adaptive_fs.engine.molecules import Molecules
 from adaptive_fs.engine.settings import Solvent, SystemSettings
-from adaptive_fs.engine.structures import Structure
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.files import StructureFile
+from adaptive_fs.molecules.openmm_private import born_force
+from adaptive_fs.molecules.solute import Molecules
 
-# Crystal waters are a tenth or so of a structure's heavy atoms; liquids hold 25 to 35 per nm³.
-_LEAST_BULK_SHARE, _LEAST_BULK_ATOMS = 0.35, 50
 _LEAST_LIQUID_DENSITY = 15
+"""Heavy atoms per nm³. Liquids hold 25 to 35."""
 _CHARMM_CUTOFF, _CHARMM_SWITCH_WIDTH, _USUAL_CUTOFF = 1.2, 0.2, 1.0
 _CONSTRAINTS = {"h-bonds": app.HBonds, "all-bonds": app.AllBonds, "none": None}
 _BORN_MODELS = {"hct": "HCT", "obc1": "OBC1", "obc2": "OBC2", "gbn": "GBn", "gbn2": "GBn2"}
 
 
-def holds_bulk_solvent(molecules: Molecules, structure: Structure) -> bool:
-    heavy = molecules.atoms.atom_number > 1
-    count = np.count_nonzero(heavy & molecules.solvent(structure.positions, structure.box))
-    return bool(count >= max(_LEAST_BULK_ATOMS, _LEAST_BULK_SHARE * heavy.sum()))
-
-
-def is_packed(molecules: Molecules, structure: Structure) -> bool:
+def is_packed(molecules: Molecules, structure: StructureFile) -> bool:
     """Say whether the box is as full as a liquid. That of an experimental crystal may be too."""
     heavy = np.count_nonzero(molecules.atoms.atom_number > 1)
     return structure.box is not None and heavy > _LEAST_LIQUID_DENSITY * np.linalg.det(
@@ -36,7 +29,7 @@ def is_packed(molecules: Molecules, structure: Structure) -> bool:
 
 
 def choose_solvent(
-    settings: SystemSettings, molecules: Molecules, structure: Structure, bulk: bool
+    settings: SystemSettings, molecules: Molecules, structure: StructureFile, bulk: bool
 ) -> Solvent:
     """Return the solvent that was asked for, or that the files imply beyond doubt."""
     name, box = structure.path.name, structure.box
@@ -113,7 +106,9 @@ class Medium:
         return options
 
     def finish(self, system: openmm.System, topology: app.Topology) -> None:
-        """Add generalised Born solvent if it is wanted and the System has none yet."""
+        """Set what ``createSystem`` does not, such as generalised Born solvent if it has none."""
+        if self.is_charmm:
+            self._follow_charmm(system)
         nonbonded = [f for f in system.getForces() if isinstance(f, openmm.NonbondedForce)]
         if not self.periodic:
             # With a cutoff, OpenMM would otherwise put water's dielectric beyond it.
@@ -126,7 +121,7 @@ class Medium:
                 "this force field takes no generalised Born solvent; add its own implicit-solvent "
                 'file to system.forcefield, or set system.solvent to "explicit" or "vacuum"'
             )
-        model = getattr(customgbforces, f"GBSA{self.born_model}Force")
+        model = born_force(self.born_model)
         # The built-in force is the same model as implicit/obc2.xml, and several times faster.
         built_in = self.born_model == "OBC2"
         born = openmm.GBSAOBCForce() if built_in else model(SA="ACE", cutoff=self.cutoff)
@@ -145,7 +140,25 @@ class Medium:
             born.setCutoffDistance(self.cutoff)
         system.addForce(born)
 
+    def _follow_charmm(self, system: openmm.System) -> None:
+        """Switch Lennard-Jones off with no correction beyond, as CHARMM's were fitted.
+
+        Its polarisable force fields were fitted with the correction.
+        """
+        forces = system.getForces()
+        corrected = any(isinstance(force, openmm.DrudeForce) for force in forces)
+        for force in forces:
+            if isinstance(force, openmm.NonbondedForce) and not corrected:
+                force.setUseDispersionCorrection(False)
+            elif isinstance(force, openmm.CustomNonbondedForce) and not corrected:
+                force.setUseLongRangeCorrection(False)
+                # OpenMM leaves the switch off the force that holds a prmtop's NBFIX pairs.
+                if self.switch and self.switch != self.cutoff:
+                    force.setUseSwitchingFunction(True)
+                    force.setSwitchingDistance(self.switch)
+
     def describe(self, own_implicit_model: bool = False) -> str:
+        """Return a sentence for the user."""
         cutoff = f"a cutoff of {self.cutoff:g} nm" if self.cutoff else "no cutoff"
         if self.switch and self.switch != self.cutoff:
             cutoff += f", switched from {self.switch:g} nm"
@@ -159,5 +172,6 @@ class Medium:
 
 
 def has_implicit_solvent(system: openmm.System) -> bool:
+    """Say whether any of the System's forces is an implicit solvent."""
     kinds = openmm.GBSAOBCForce, openmm.CustomGBForce, openmm.AmoebaGeneralizedKirkwoodForce
     return any(isinstance(force, kinds) for force in system.getForces())

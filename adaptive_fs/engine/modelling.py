@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,15 @@ import numpy as np
 import openmm
 from openmm import app, unit
 
-from adaptive_fs.engine.contexts import draw_seed, plain
+from adaptive_fs.engine.contexts import draw_seed
+from adaptive_fs.engine.protonation import check_named, wanted_variants
 from adaptive_fs.engine.settings import SystemSettings
-from adaptive_fs.engine.structures import explained
 from adaptive_fs.errors import InputError, suggest
+from adaptive_fs.molecules import openmm_private
+from adaptive_fs.molecules.files import explained
+from adaptive_fs.molecules.names import AMINO_ACIDS, BASE_LETTERS, CAPS, END_CAPS, TERMINAL_OXYGENS
+from adaptive_fs.molecules.parameters import plain
+from adaptive_fs.molecules.topology import TopologyTable
 
 DEFAULT_FORCE_FIELD = ["amber14-all.xml", "amber14/tip3p.xml"]
 _DODECAHEDRON = np.array([[1, 0, 0], [0, 1, 0], [0.5, 0.5, 0.5**0.5]])
@@ -23,10 +29,11 @@ _MOST_RESIDUES_NAMED = 4
 
 
 def load_force_field(files: list[Path | str]) -> app.ForceField:
+    """Load the user's own files, given as Paths, and OpenMM's, given by name."""
     paths = []
     for file in files:
         if isinstance(file, str):
-            folders = [Path(folder) for folder in app.forcefield._getDataDirectories()]
+            folders = openmm_private.force_field_folders()
             known = {str(p.relative_to(d)): p for d in folders[::-1] for p in d.rglob("*.xml")}
             if file not in known:
                 raise InputError(
@@ -50,16 +57,66 @@ def seeded(rng: np.random.Generator) -> Iterator[None]:
         random.setstate(earlier)
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A structure that may lack hydrogens: its atoms, (atoms, 3) positions and any (3, 3) box.
+
+    ``named`` is the protonation that the file's names fix, by residue.
+    """
+
+    path: Path
+    atoms: TopologyTable
+    positions: np.ndarray
+    box: np.ndarray | None
+    named: dict[int, str]
+
+
+def _with_chain_ends(draft: Draft) -> TopologyTable:
+    """End a chain wherever its molecule ends, as Modeller needs, and refuse a gap within one."""
+    atoms, residue_of = draft.atoms, draft.atoms.atom_residue
+    if (beads := atoms.protein_beads()).any():
+        raise InputError(
+            f"{atoms.residue_label(residue_of[beads.argmax()])} in '{draft.path.name}' has no "
+            "backbone but its CA, and the force field needs all heavy atoms; build them, or bring "
+            "a coarse-grained model as system.system_xml"
+        )
+    between = np.sort(atoms.bonds[np.ptp(residue_of[atoms.bonds], axis=1) > 0])
+    is_free = ~np.isin(np.arange(len(residue_of)), between)
+    starts = np.diff(atoms.residue_chain, prepend=-1) > 0
+    unjoined = ~starts
+    unjoined[residue_of[between[np.ptp(residue_of[between], axis=1) == 1, 1]]] = False
+    is_polymer = np.isin(atoms.residue_name, [*AMINO_ACIDS, *BASE_LETTERS, *CAPS])
+    is_open = is_polymer & ~atoms.residues_with(*TERMINAL_OXYGENS, "HO3'")
+    is_open &= ~np.isin(atoms.residue_name, [*END_CAPS])
+    for residue in np.flatnonzero(unjoined & is_polymer & np.roll(is_open, 1)):
+        for end, start in (("C", "N"), ("O3'", "P")):
+            ends = [
+                np.flatnonzero((residue_of == r) & (atoms.atom_name == name) & is_free)
+                for r, name in ((residue - 1, end), (residue, start))
+            ]
+            if all(map(len, ends)):
+                length = np.linalg.norm(draft.positions[ends[0][0]] - draft.positions[ends[1][0]])
+                raise InputError(
+                    f"in '{draft.path.name}', the bond from {atoms.label(ends[0][0])} to "
+                    f"{atoms.label(ends[1][0])} is {length:.2f} nm long, which is a chain break; "
+                    "build the missing residues, or cap the ends"
+                )
+    ends_strand = np.roll(np.isin(atoms.residue_name, [*BASE_LETTERS]), 1)
+    starts |= unjoined & (is_polymer | ends_strand)
+    names = atoms.chain_name[atoms.residue_chain[starts]]
+    return replace(atoms, residue_chain=np.cumsum(starts) - 1, chain_name=names)
+
+
 def _name(residue: app.Residue) -> str:
     return f"{residue.name} {residue.id}{residue.insertionCode.strip()}"
 
 
 def _refusal(unmatched: list[app.Residue], forcefield: app.ForceField, path: Path) -> InputError:
     """Name the residues at fault. Those unknown by name come first, as they spoil neighbours."""
-    templates = forcefield._templates
+    templates = openmm_private.templates(forcefield)
     known = {name.rpartition("-")[2] for name in templates} | {"HIS"}
     unknown = [residue for residue in unmatched if residue.name not in known]
-    at_fault = unknown or unmatched
+    at_fault = unknown or [r for r in unmatched if _missing_heavy(r, forcefield)] or unmatched
     names = ", ".join(map(_name, at_fault[:_MOST_RESIDUES_NAMED]))
     if len(at_fault) > _MOST_RESIDUES_NAMED:
         names += f" and {len(at_fault) - _MOST_RESIDUES_NAMED} more"
@@ -81,12 +138,23 @@ def _refusal(unmatched: list[app.Residue], forcefield: app.ForceField, path: Pat
     return InputError(f"the force field has no template for {names} in '{path.name}'; {mend}")
 
 
+def _missing_heavy(residue: app.Residue, forcefield: app.ForceField) -> list[str]:
+    template = openmm_private.templates(forcefield).get(
+        {"HIS": "HIE"}.get(residue.name, residue.name)
+    )
+    wanted, present = (
+        [atom.name for atom in atoms if atom.element not in (None, app.element.hydrogen)]
+        for atoms in (template.atoms if template else [], residue.atoms())
+    )
+    # Force fields name some atoms in their own way, so only a shortfall shows that any is missing.
+    return [name for name in wanted if name not in present] if len(present) < len(wanted) else []
+
+
 def _what_is_amiss(residue: app.Residue, forcefield: app.ForceField) -> str:
-    template = forcefield._templates.get({"HIS": "HIE"}.get(residue.name, residue.name))
-    present = {atom.name for atom in residue.atoms()}
-    missing = [atom for atom in (template.atoms if template else []) if atom.name not in present]
-    heavy = [atom.name for atom in missing if atom.element not in (None, app.element.hydrogen)]
-    if heavy:
+    present = Counter(atom.name for atom in residue.atoms())
+    if repeated := [name for name, count in present.items() if count > 1]:
+        return f"{_name(residue)} repeats the atom name {repeated[0]}"
+    if heavy := _missing_heavy(residue, forcefield):
         return f"{_name(residue)} lacks {', '.join(heavy)}"
     if not any(atom.element == app.element.hydrogen for atom in residue.atoms()):
         return f"{_name(residue)} has no hydrogens (see system.add_hydrogens)"
@@ -95,14 +163,28 @@ def _what_is_amiss(residue: app.Residue, forcefield: app.ForceField) -> str:
     return f"{_name(residue)} has atoms or bonds missing or to spare"
 
 
-def _kept_hydrogens(topology: app.Topology, unmatched: set[app.Residue]) -> list[Any]:
-    """Return Modeller's variants that leave each complete residue protonated as it is."""
-    kept: dict[app.Residue, list[tuple[str, str]]] = {}
+def _variants(
+    topology: app.Topology, unmatched: set[app.Residue], wanted: dict[int, str]
+) -> list[Any]:
+    """Return Modeller's variants: complete residues stay as they are, and others are as wanted."""
+    kept: dict[int, list[tuple[str, str]]] = {}
     for bond in topology.bonds():
         for atom, parent in (bond, bond[::-1]):
             if atom.element == app.element.hydrogen and atom.residue not in unmatched:
-                kept.setdefault(atom.residue, []).append((atom.name, parent.name))
-    return [kept.get(residue) for residue in topology.residues()]
+                kept.setdefault(atom.residue.index, []).append((atom.name, parent.name))
+    # To Modeller, CYX is any cysteine whose sulfur has no hydrogen.
+    chosen = {index: variant.replace("CYM", "CYX") for index, variant in wanted.items()} | kept
+    return [chosen.get(index) for index in range(topology.getNumResidues())]
+
+
+def _close_rings(modeller: app.Modeller) -> None:
+    """Take away the hydrogens that Modeller gives a chain's first nitrogen, even in a ring."""
+    bonds = [(a, b) for bond in modeller.topology.bonds() for a, b in (bond, bond[::-1])]
+    amides = {
+        a for a, b in bonds if (a.name, b.name) == ("N", "C") and a.residue.index < b.residue.index
+    }
+    if spare := [b for a, b in bonds if a in amides and b.name in ("H2", "H3")]:
+        modeller.delete(spare)
 
 
 class Fitter:
@@ -137,22 +219,29 @@ class Fitter:
                 return self._unmatched(modeller.topology)
         return unmatched
 
-    def complete(self, modeller: app.Modeller, path: Path) -> None:
+    def complete(self, draft: Draft) -> app.Modeller:
         """Add the hydrogens and virtual sites that are missing, or refuse."""
-        wanted = self.settings.add_hydrogens
-        with explained(f"cannot complete '{path.name}'", "check its residues and bonds"):
+        asked, atoms = self.settings.add_hydrogens, _with_chain_ends(draft)
+        positions = [openmm.Vec3(*row) for row in draft.positions.tolist()]
+        modeller = app.Modeller(atoms.to_openmm(), positions * unit.nanometer)
+        with explained(f"cannot complete '{draft.path.name}'", "check its residues and bonds"):
             unmatched = self._unmatched_with_sites(modeller)
-            if wanted or (wanted is None and unmatched):
+            is_whole = not any(_missing_heavy(residue, self.forcefield) for residue in unmatched)
+            if is_whole and (asked or (asked is None and unmatched)):
+                wanted = wanted_variants(atoms, draft.positions, draft.box, draft.named)
                 # One thread repeats exactly. Later structures take the first one's protonation.
                 platform = openmm.Platform.getPlatformByName("CPU")
                 platform.setPropertyDefaultValue("Threads", "1")
-                variants = self._variants or _kept_hydrogens(modeller.topology, set(unmatched))
+                variants = self._variants or _variants(modeller.topology, set(unmatched), wanted)
                 self._variants = modeller.addHydrogens(
                     pH=self.settings.ph, variants=variants, platform=platform
                 )
+                _close_rings(modeller)
                 unmatched = self._unmatched_with_sites(modeller)
         if unmatched:
-            raise _refusal(unmatched, self.forcefield, path)
+            raise _refusal(unmatched, self.forcefield, draft.path)
+        check_named(TopologyTable.from_openmm(modeller.topology), draft.named)
+        return modeller
 
     def solvate(
         self, modellers: list[app.Modeller], box: np.ndarray | None, cutoff: float
@@ -200,7 +289,7 @@ class Fitter:
 
     def _water_model(self) -> str:
         """Name OpenMM's box of water whose molecules have the force field's number of sites."""
-        for template in self.forcefield._templates.values():
+        for template in openmm_private.templates(self.forcefield).values():
             elements = Counter(atom.element and atom.element.symbol for atom in template.atoms)
             sites = elements.pop(None, 0)
             if elements == {"O": 1, "H": 2}:
@@ -234,6 +323,7 @@ def in_order_of(reference: app.Topology, modeller: app.Modeller, path: Path) -> 
 
 
 def has_implicit_solvent(forcefield: app.ForceField) -> bool:
+    """Say whether one of the force field's files is an implicit solvent."""
     kinds = " ".join(type(generator).__name__ for generator in forcefield.getGenerators())
-    scripts = " ".join(forcefield._scripts)
+    scripts = " ".join(openmm_private.scripts(forcefield))
     return "GB" in kinds or "Kirkwood" in kinds or "customgbforces" in scripts

@@ -7,10 +7,11 @@ import numpy as np
 import openmm
 from openmm import app, unit
 
-from adaptive_fs.engine.contexts import plain
-from adaptive_fs.engine.imaging import reduce_box
+from adaptive_fs.engine.python_force import require_loadable
 from adaptive_fs.errors import InputError
-from adaptive_fs.store.topology import TopologyTable
+from adaptive_fs.molecules.boxes import reduce_box
+from adaptive_fs.molecules.parameters import plain
+from adaptive_fs.molecules.topology import TopologyTable
 
 
 def _in_nm(value: Any, what: str) -> np.ndarray:
@@ -83,6 +84,7 @@ def system_table(
             )
         states = _states(system, xyz, np.broadcast_to(boxes, (len(xyz), 3, 3)))
 
+    require_loadable(openmm.XmlSerializer.serialize(system))
     folder = Path(folder).absolute()
     folder.mkdir(parents=True, exist_ok=True)
 

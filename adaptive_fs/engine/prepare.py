@@ -9,13 +9,13 @@ import openmm
 from adaptive_fs.engine import equilibration, relax
 from adaptive_fs.engine.assemble import Assembly, assemble
 from adaptive_fs.engine.ensemble import set_ensemble
-from adaptive_fs.engine.imaging import gather
-from adaptive_fs.engine.molecules import Molecules
 from adaptive_fs.engine.platforms import untimed_choice
 from adaptive_fs.engine.python_force import require_loadable
 from adaptive_fs.engine.settings import DynamicsSettings, SystemSettings
 from adaptive_fs.errors import InputError
-from adaptive_fs.features.structure import select_atoms
+from adaptive_fs.molecules.selections import select_atoms
+from adaptive_fs.molecules.solute import Molecules
+from adaptive_fs.molecules.whole import Gatherer
 from adaptive_fs.randomness import stream
 from adaptive_fs.store.system import PreparedSystem
 from adaptive_fs.text import read_text
@@ -53,7 +53,7 @@ def _describe_solute(assembly: Assembly, molecules: Molecules, solute: np.ndarra
 def _imaged_solute(structure: Snapshot, molecules: Molecules, solute: np.ndarray) -> np.ndarray:
     positions = structure.positions[solute]
     if structure.box is not None:
-        gather(positions, structure.box, molecules.among(solute))
+        Gatherer(molecules.among(solute))(positions[None], structure.box[None])
     return positions
 
 

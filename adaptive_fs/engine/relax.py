@@ -7,13 +7,13 @@ import openmm
 from scipy.spatial import KDTree
 
 from adaptive_fs.engine.blowup import is_explosion
-from adaptive_fs.engine.contexts import load_system, new_context, place, plain, take_snapshot
-from adaptive_fs.engine.imaging import lattice_part
-from adaptive_fs.engine.naming import rest_lengths
+from adaptive_fs.engine.contexts import load_system, new_context, place, take_snapshot
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.errors import InputError, one_line
+from adaptive_fs.molecules.boxes import lattice_part
+from adaptive_fs.molecules.parameters import plain, rest_lengths
+from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.store.system import PreparedSystem
-from adaptive_fs.store.topology import TopologyTable
 from adaptive_fs.values import Snapshot
 
 _SAFE_FORCE = 10_000.0

@@ -16,7 +16,6 @@ from adaptive_fs.campaign import Campaign
 from adaptive_fs.config import ConfigLike, Table, override, read_config
 from adaptive_fs.driver.loop import ProgressListener, run_campaign
 from adaptive_fs.driver.setup import PHYSICS, Setup
-from adaptive_fs.engine.molecules import Molecules
 from adaptive_fs.errors import InputError, TooFewData
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.external.folders import Source, read_source
@@ -26,6 +25,8 @@ from adaptive_fs.external.setup import AnalysisSetup
 from adaptive_fs.external.solute import Described, Solute, read_solute
 from adaptive_fs.external.survey import Survey
 from adaptive_fs.external.transcribing import Transcriber
+from adaptive_fs.molecules.solute import Molecules
+from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.options import TIME
 from adaptive_fs.store.directory import FORMAT, CampaignDirectory
 from adaptive_fs.store.files import UNFINISHED, new_folder, write_json
@@ -33,7 +34,6 @@ from adaptive_fs.store.plans import Plan, commit_plan, run_settings
 from adaptive_fs.store.segments import read_segment
 from adaptive_fs.store.status import describe_analysis
 from adaptive_fs.store.system import PreparedSystem
-from adaptive_fs.store.topology import TopologyTable
 from adaptive_fs.values import Frame, Snapshot
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,6 @@ import numpy as np
 from openmm import app
 
 from adaptive_fs.config import ConfigLike, read_config
-from adaptive_fs.engine.imaging import reduce_box
 from adaptive_fs.errors import InputError
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.external.adviser import Adviser, check_count, work_folder
@@ -21,8 +20,9 @@ from adaptive_fs.external.reading import read_frame
 from adaptive_fs.external.runs import Origin, Piece, Run
 from adaptive_fs.external.setup import AnalysisSetup
 from adaptive_fs.external.solute import Described, Solute
+from adaptive_fs.molecules.boxes import reduce_box
+from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.options import FileFinder
-from adaptive_fs.store.topology import TopologyTable
 from adaptive_fs.values import SegmentId
 
 log = logging.getLogger(__name__)

@@ -13,10 +13,10 @@ import mdtraj as md
 import numpy as np
 from mdtraj.utils import lengths_and_angles_to_box_vectors
 
-from adaptive_fs.engine.imaging import FURTHEST_NM, LEAST_BOX_NM
 from adaptive_fs.errors import InputError
 from adaptive_fs.external.runs import Piece
 from adaptive_fs.io.quarantine import Unsound, without_c_output
+from adaptive_fs.molecules.boxes import FURTHEST_NM, LEAST_BOX_NM
 from adaptive_fs.values import Snapshot
 
 _FORMATS = {

@@ -10,13 +10,14 @@ from typing import NamedTuple, Self
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.engine import structures
-from adaptive_fs.engine.imaging import DUMMY_BOX_NM, gather, groups, lattice_part, reduce_box
-from adaptive_fs.engine.molecules import Molecules
 from adaptive_fs.errors import InputError
-from adaptive_fs.features.structure import select_atoms
-from adaptive_fs.offline.trajectories import load_topology
-from adaptive_fs.store.topology import TopologyTable
+from adaptive_fs.molecules.boxes import DUMMY_BOX_NM, reduce_box
+from adaptive_fs.molecules.files import read_topology
+from adaptive_fs.molecules.graph import groups
+from adaptive_fs.molecules.selections import select_atoms
+from adaptive_fs.molecules.solute import Molecules
+from adaptive_fs.molecules.topology import TopologyTable
+from adaptive_fs.molecules.whole import Unwrapper
 from adaptive_fs.values import Snapshot
 
 TOPOLOGY_SUFFIXES = (".pdb", ".cif", ".psf", ".prmtop", ".parm7", ".gro")
@@ -37,12 +38,8 @@ class Described(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        if path.suffix.lower() in (*structures.PDB, *structures.MMCIF):
-            found = structures.read_structure(path)
-            return cls(
-                str(path), TopologyTable.from_openmm(found.topology), found.positions, found.box
-            )
-        return cls.of(str(path), load_topology(path))
+        found = read_topology(path)
+        return cls(str(path), found.atoms, found.positions, found.box)
 
 
 class Residue(NamedTuple):
@@ -133,15 +130,12 @@ class Solute:
 
     def trajectory(self, xyz: np.ndarray, boxes: np.ndarray | None) -> md.Trajectory:
         """Return the solute of (frames, atoms, 3) coordinates, whole and gathered."""
-        topology, molecules, members = _derived(self)
+        topology, unwrapper = _derived(self)
         own = xyz[:, self.columns[xyz.shape[1]]].astype(np.float32, order="C")
         boxes = self.believed(boxes)
         if boxes is not None:
             boxes = np.array([reduce_box(box) for box in boxes])
-            for frame, box in zip(own, boxes, strict=True):
-                frame[:] = molecules.made_whole(frame, box)
-                if len(members) > 1 and _may_be_scattered(frame, box):
-                    gather(frame, box, members)
+            own = unwrapper(own, boxes)
         trajectory = md.Trajectory(own, topology)
         trajectory.unitcell_vectors = boxes
         return trajectory
@@ -152,14 +146,9 @@ class Solute:
         )
 
 
-def _may_be_scattered(xyz: np.ndarray, box: np.ndarray) -> bool:
-    return bool(lattice_part(np.diag(np.ptp(xyz, axis=0)), box).any())
-
-
 @lru_cache(maxsize=2)
-def _derived(solute: Solute) -> tuple[md.Topology, Molecules, list[np.ndarray]]:
-    molecules = Molecules(solute.atoms)
-    return solute.atoms.to_mdtraj(), molecules, groups(molecules.labels)
+def _derived(solute: Solute) -> tuple[md.Topology, Unwrapper]:
+    return solute.atoms.to_mdtraj(), Unwrapper(solute.atoms)
 
 
 def read_solute(topologies: Sequence[Path], selection: str | None) -> Solute:

@@ -14,8 +14,8 @@ from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.external.reading import read_frame
 from adaptive_fs.external.runs import Run, parent_of
 from adaptive_fs.external.scans import Scan, ScanCache, is_same_frame
-from adaptive_fs.features.ligands import binding_ligand
 from adaptive_fs.kinetics.sites import ligand_of
+from adaptive_fs.molecules.ligands import binding_ligand
 from adaptive_fs.store.status import format_time
 from adaptive_fs.values import Features, Frame, History, Ligand, SegmentId, Start
 

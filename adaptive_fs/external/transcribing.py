@@ -10,11 +10,11 @@ import numpy as np
 
 from adaptive_fs.driver.walker import save_part
 from adaptive_fs.engine.dynamics import Part
-from adaptive_fs.engine.molecules import Molecules
 from adaptive_fs.errors import InputError
 from adaptive_fs.external.reading import Chunk, read_chunks, rows_of
 from adaptive_fs.external.survey import Survey, Timeline
 from adaptive_fs.io.quarantine import Unsound
+from adaptive_fs.molecules.whole import Unwrapper
 from adaptive_fs.store.directory import CampaignDirectory
 from adaptive_fs.store.feature_cache import FeatureCache
 from adaptive_fs.store.files import new_folder
@@ -61,7 +61,7 @@ class Transcriber:
         }
         features = self.survey.history(self.interval, self.prepared.temperature, {})
         arrays, cache = iter(features.arrays), FeatureCache(self.directory, feature_key)
-        molecules = Molecules(self.prepared.atoms)
+        unwrapper = Unwrapper(self.prepared.atoms)
         steps = max(round(self.interval / self.prepared.timestep), 1)
         plans = []
         for epoch, lines in enumerate(epochs, 1):
@@ -72,7 +72,7 @@ class Transcriber:
             for line in lines:
                 origin = line.origin and Frame(ids[line.origin.segment], line.origin.frame)
                 starts.append(Start(origin or 0, "imported", notes={"run": line.run.name}))
-                self._write_segment(line, ids[line.id], starts[-1], schedule, molecules)
+                self._write_segment(line, ids[line.id], starts[-1], schedule, unwrapper)
                 segment = read_segment(self.directory, ids[line.id])
                 cache.write(segment, Features(features.names, next(arrays)))
             plans.append(Plan(epoch, starts, schedule, settings, feature_key, epoch - 1))
@@ -80,7 +80,7 @@ class Transcriber:
         return plans
 
     def _write_segment(
-        self, line: Timeline, id: SegmentId, start: Start, schedule: Schedule, molecules: Molecules
+        self, line: Timeline, id: SegmentId, start: Start, schedule: Schedule, unwrapper: Unwrapper
     ) -> None:
         solvated, first = self.prepared.solvated, 0
         for number, chunk in enumerate(_chunks(line), 1):
@@ -99,7 +99,9 @@ class Transcriber:
                 xyz = np.array(chunk.xyz[[own.index(frame) for frame in whole]])
                 for positions, frame in zip(xyz, whole, strict=True):
                     if boxes is not None:
-                        positions[:] = molecules.made_whole(positions, boxes[saved.index(frame)])
+                        positions[:] = unwrapper(
+                            positions[None], boxes[[saved.index(frame)]], False
+                        )[0]
                 end = xyz[-1]
             if number == 1 and self.prepared.system_xml:
                 self._check_bonds(line, end)

@@ -4,7 +4,8 @@ import mdtraj as md
 import numpy as np
 
 from adaptive_fs.errors import InputError
-from adaptive_fs.features.structure import Structure, select_atoms, structure_of
+from adaptive_fs.molecules.residues import Structure, structure_of
+from adaptive_fs.molecules.selections import select_atoms
 
 
 def _among(

@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from adaptive_fs.biases import Contacts, Definition
 from adaptive_fs.features.distances import frame_chunks, pair_distances
-from adaptive_fs.features.structure import Structure
+from adaptive_fs.molecules.residues import Structure
 from adaptive_fs.values import Features
 
 _BACKBONE = {"N", "CA", "C", "O", "OXT"}

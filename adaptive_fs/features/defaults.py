@@ -8,8 +8,8 @@ import mdtraj as md
 
 from adaptive_fs.errors import InputError
 from adaptive_fs.features.nucleic import rings
-from adaptive_fs.features.structure import Structure, structure_of
 from adaptive_fs.features.tables import MOST_LIGANDS, start_contacts
+from adaptive_fs.molecules.residues import Structure, structure_of
 
 Table = dict[str, Any]
 

@@ -13,7 +13,7 @@ from adaptive_fs.biases import Definition, Distance
 from adaptive_fs.errors import InputError
 from adaptive_fs.features.naming import distance_name, ligand_place
 from adaptive_fs.features.spacing import evenly_spaced
-from adaptive_fs.features.structure import Structure, structure_of
+from adaptive_fs.molecules.residues import Structure, structure_of
 from adaptive_fs.values import Features
 
 MOST_PAIRS = 600_000

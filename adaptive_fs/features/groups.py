@@ -12,7 +12,7 @@ from adaptive_fs.features import choosing
 from adaptive_fs.features.distances import PairDistances, centre_distances, refuse_too_many
 from adaptive_fs.features.naming import distance_name, group_place
 from adaptive_fs.features.spacing import evenly_spaced
-from adaptive_fs.features.structure import Structure, structure_of
+from adaptive_fs.molecules.residues import Structure, structure_of
 from adaptive_fs.values import Features
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from adaptive_fs.biases import Definition
 from adaptive_fs.errors import InputError
 from adaptive_fs.features import choosing
-from adaptive_fs.features.bonds import bond_graph, symmetries
+from adaptive_fs.features.bonds import bond_graph
 from adaptive_fs.features.distances import gathered, image_shift
-from adaptive_fs.features.ligands import binding_residue
 from adaptive_fs.features.naming import ligand_place
 from adaptive_fs.features.reference import matched
-from adaptive_fs.features.structure import Structure, structure_of
+from adaptive_fs.molecules.graph import symmetries
+from adaptive_fs.molecules.ligands import binding_residue
+from adaptive_fs.molecules.residues import Structure, structure_of
 from adaptive_fs.values import Features
 
 

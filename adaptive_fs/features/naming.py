@@ -10,24 +10,6 @@ from typing import Literal
 
 from adaptive_fs.errors import InputError, suggest
 
-RESIDUE_VARIANTS = {
-    **dict.fromkeys(["HID", "HIE", "HIP", "HSD", "HSE", "HSP", "HISD", "HISE", "HISH"], "HIS"),
-    **dict.fromkeys(["CYX", "CYM", "CYS2"], "CYS"),
-    **dict.fromkeys(["ASH", "ASPP", "ASPH"], "ASP"),
-    **dict.fromkeys(["GLH", "GLUP", "GLUH"], "GLU"),
-    **dict.fromkeys(["LYN", "LSN", "LYSH"], "LYS"),
-}
-"""The standard residue behind each name that mdtraj's own ``protein`` may leave out."""
-BASE_LETTERS = {
-    **{
-        f"{s}{base}{end}": base
-        for s in ("", "D", "R")
-        for base in "ACGTU"
-        for end in ("", "3", "5")
-    },
-    **{name: name[0] for name in ("ADE", "CYT", "GUA", "THY", "URA")},
-}
-"""The base of each standard nucleotide, as the wwPDB, Amber and CHARMM name them."""
 _NAME = re.compile(r"(sin|cos|distance|contact|rmsd)\((.+)\)")
 _LIGAND = "ligand"
 

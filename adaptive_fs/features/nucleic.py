@@ -10,10 +10,11 @@ from adaptive_fs.errors import InputError
 from adaptive_fs.features import choosing
 from adaptive_fs.features.distances import spaced_pairs
 from adaptive_fs.features.groups import GroupDistances
-from adaptive_fs.features.naming import BASE_LETTERS, group_place
+from adaptive_fs.features.naming import group_place
 from adaptive_fs.features.spacing import evenly_spaced
-from adaptive_fs.features.structure import Structure
-from adaptive_fs.features.torsions import Torsion, TorsionFeatures, find_atoms, unbroken
+from adaptive_fs.features.torsions import Torsion, TorsionFeatures, find_atoms
+from adaptive_fs.molecules.names import BASE_LETTERS
+from adaptive_fs.molecules.residues import Structure
 
 # Each backbone torsion is four atoms in a row of these, as (offset of the residue, name).
 _BACKBONE = [(-1, "O3'"), *((0, name) for name in ("P", "O5'", "C5'", "C4'", "C3'", "O3'"))]
@@ -40,9 +41,9 @@ def torsions(frame: md.Trajectory, selection: str | None, angles: Sequence[str])
         for residue in residues
         for angle in angles
         for pattern in _patterns(structure, residue, angle)
-        if (atoms := find_atoms(structure, residue, pattern))
+        if (atoms := find_atoms(frame, structure, residue, pattern))
     ]
-    found = {torsion.name: torsion for torsion in unbroken(frame, candidates)}
+    found = {torsion.name: torsion for torsion in candidates}
     if not found:
         raise InputError(f"there are no {' or '.join(angles)} torsions; widen the selection")
     return TorsionFeatures(list(found.values()))

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from adaptive_fs.errors import InputError, one_line
 from adaptive_fs.features.distances import gathered
-from adaptive_fs.features.structure import Structure, structure_of
+from adaptive_fs.molecules.residues import Structure, structure_of
 
 _TOUCHING_NM = 1.0  # as far as CA atoms in contact
 

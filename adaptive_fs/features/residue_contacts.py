@@ -23,7 +23,7 @@ from adaptive_fs.features.groups import thinned
 from adaptive_fs.features.naming import contact_name
 from adaptive_fs.features.reference import matched
 from adaptive_fs.features.spacing import evenly_spaced
-from adaptive_fs.features.structure import Structure, structure_of
+from adaptive_fs.molecules.residues import Structure, structure_of
 from adaptive_fs.values import Features
 
 # The usual reach of a contact map, in nm.

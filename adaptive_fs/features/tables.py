@@ -23,8 +23,9 @@ from adaptive_fs.features.distances import (
 )
 from adaptive_fs.features.reference import assembled, matched, read_reference
 from adaptive_fs.features.spacing import evenly_spaced
-from adaptive_fs.features.structure import Structure, find_atom, structure_of
 from adaptive_fs.features.torsions import TorsionFeatures
+from adaptive_fs.molecules.residues import Structure, structure_of
+from adaptive_fs.molecules.selections import find_atom
 
 MOST_LIGANDS = 4
 

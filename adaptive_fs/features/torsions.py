@@ -8,12 +8,14 @@ import mdtraj as md
 import numpy as np
 
 from adaptive_fs import biases
-from adaptive_fs.features.bonds import Graph, bonded, equivalence_classes, in_small_ring
+from adaptive_fs.features.bonds import bond_graph
 from adaptive_fs.features.naming import torsion_names
-from adaptive_fs.features.structure import Structure
+from adaptive_fs.molecules.graph import Graph, equivalence_classes, in_small_ring
+from adaptive_fs.molecules.residues import Structure
 from adaptive_fs.values import Features
 
-# Each atom as (offset of its residue, the names that it may have).
+Pattern = Sequence[tuple[int, str]]
+"""Each atom as (0, or ±1 for the next or the last residue along the chain; its possible names)."""
 _BACKBONE = {
     "phi": [(-1, "C"), (0, "N"), (0, "CA"), (0, "C")],
     "psi": [(0, "N"), (0, "CA"), (0, "C"), (1, "N")],
@@ -79,38 +81,45 @@ class TorsionFeatures:
 
 
 def find_atoms(
-    structure: Structure, residue: int, pattern: list[tuple[int, str]]
+    frame: md.Trajectory, structure: Structure, residue: int, pattern: Pattern
 ) -> tuple[int, ...]:
-    """Return the atoms of ``pattern``, or none if one is missing."""
-    found = []
-    for offset, names in pattern:
-        atoms = structure.atoms[residue + offset] if residue + offset in structure.solute else {}
-        matches = [atoms[name] for name in names.split() if name in atoms]
-        if not matches:
-            return ()
-        found.append(matches[0])
-    return tuple(found)
+    """Return four atoms that match ``pattern`` and are bonded in a row, or none.
 
+    Following bonds crosses no gap, and closes a cyclic peptide.
+    """
+    if "graph" not in structure.tables:
+        structure.tables["graph"] = bond_graph(frame, structure, np.arange(frame.n_atoms))
+    graph, residue_of = structure.tables["graph"], structure.residue_of
 
-def unbroken(frame: md.Trajectory, torsions: list[Torsion]) -> list[Torsion]:
-    atoms = np.array([torsion.atoms for torsion in torsions], int).reshape(-1, 4)
-    bonds = np.stack([atoms[:, :-1], atoms[:, 1:]], axis=2).reshape(-1, 2)
-    intact = bonded(frame, bonds).reshape(-1, 3).all(axis=1)
-    return [torsions[index] for index in np.flatnonzero(intact)]
+    def matches(atom: int, offset: int, names: str) -> bool:
+        own = structure.atoms[residue_of[atom]]
+        is_placed = (residue_of[atom] == residue) == (offset == 0)
+        return is_placed and atom == next((own[n] for n in names.split() if n in own), None)
+
+    own = structure.atoms[residue].values()
+    first = {*own, *(other for atom in own for other in graph[atom])}
+    paths: list[tuple[int, ...]] = [()]
+    for step in pattern:
+        paths = [
+            (*path, atom)
+            for path in paths
+            for atom in sorted(graph[path[-1]] if path else first)
+            if atom not in path and matches(atom, *step)
+        ]
+    return paths[0] if paths else ()
 
 
 def backbone_torsions(
     frame: md.Trajectory, structure: Structure, residues: Sequence[int], angles: Sequence[str]
 ) -> list[Torsion]:
     """Return the named angles of ``residues``, but none across a gap or between chains."""
-    torsions = [
+    return [
         Torsion(f"{angle} {structure.labels[residue]}", atoms)
         for residue in residues
         for angle in angles
         for patterns in (_BACKBONE, _PATCHED)
-        if angle in patterns and (atoms := find_atoms(structure, residue, patterns[angle]))
+        if angle in patterns and (atoms := find_atoms(frame, structure, residue, patterns[angle]))
     ]
-    return unbroken(frame, torsions)
 
 
 def side_chain_torsions(
@@ -121,11 +130,13 @@ def side_chain_torsions(
         kind = structure.kinds[residue]
         for first in range(_CHI_COUNTS.get(kind, 4)):
             angle = f"chi{first + 1}"
-            atoms = find_atoms(structure, residue, [(0, n) for n in _SIDE_CHAIN[first : first + 4]])
+            atoms = find_atoms(
+                frame, structure, residue, [(0, n) for n in _SIDE_CHAIN[first : first + 4]]
+            )
             if atoms and angle in angles:
                 symmetry = 2 if (kind, angle) in _TWOFOLD else 1
                 torsions.append(Torsion(f"{angle} {structure.labels[residue]}", atoms, symmetry))
-    return unbroken(frame, torsions)
+    return torsions
 
 
 def listed_torsion(structure: Structure, atoms: Sequence[int], symmetry: int = 1) -> Torsion:

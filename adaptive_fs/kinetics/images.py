@@ -8,9 +8,9 @@ from scipy.spatial import KDTree
 
 from adaptive_fs.biases import Contacts
 from adaptive_fs.features.distances import whole_molecules
-from adaptive_fs.features.structure import structure_of
 from adaptive_fs.kinetics.frames import systematic
 from adaptive_fs.kinetics.problem import EstimationProblem
+from adaptive_fs.molecules.residues import structure_of
 
 # The CA atoms of residues in contact are within this distance (nm).
 _CONTACT = 0.8

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.features.ligands import binding_ligand
 from adaptive_fs.features.naming import ligand_distances, residues_of
 from adaptive_fs.features.spacing import evenly_spaced
-from adaptive_fs.features.structure import structure_of
 from adaptive_fs.kinetics.frames import FrameTable
+from adaptive_fs.molecules.ligands import binding_ligand
+from adaptive_fs.molecules.residues import structure_of
 from adaptive_fs.values import Ligand
 
 BULK_DISTANCE = 1.2

@@ -8,8 +8,8 @@ from itertools import islice, takewhile
 import numpy as np
 
 from adaptive_fs.energy.checks import MOST_ATOMS, check_size
-from adaptive_fs.energy.molecule import SYMBOLS
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.elements import SYMBOLS
 
 _ELEMENTS = {symbol.lower(): number for number, symbol in enumerate(SYMBOLS) if number}
 _ELEMENTS |= {str(number): number for number in _ELEMENTS.values()} | {"d": 1}

@@ -8,11 +8,10 @@ from pathlib import Path
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.engine.imaging import DUMMY_BOX_NM, FURTHEST_NM, LEAST_BOX_NM
-from adaptive_fs.engine.structures import MMCIF, PDB, clean_copy, explained, read_structure
 from adaptive_fs.errors import InputError
 from adaptive_fs.io.quarantine import apart, without_c_output
-from adaptive_fs.store.topology import TopologyTable
+from adaptive_fs.molecules.boxes import DUMMY_BOX_NM, FURTHEST_NM, LEAST_BOX_NM
+from adaptive_fs.molecules.files import MMCIF, PDB, clean_copy, explained, read_topology
 
 WITH_TOPOLOGY = (*PDB, *MMCIF, ".gro", ".h5", ".mol2", ".gz")
 _AMBER_TOPOLOGIES = (".prmtop", ".parm7")
@@ -22,20 +21,7 @@ _CHUNK_VALUES = 10_000_000
 
 
 def load_topology(file: Path) -> md.Topology:
-    """Read any topology that mdtraj does. From pdb and cif files, insertion codes are kept."""
-    suffix = file.suffix.lower()
-    if suffix in (*PDB, *MMCIF):
-        return TopologyTable.from_openmm(read_structure(file).topology).to_mdtraj()
-    with explained(f"cannot read '{file}' as a topology", "use pdb, cif, gro, prmtop or psf"):
-        if suffix not in _TEXT_TOPOLOGIES:
-            return md.load_topology(str(file))
-        with clean_copy(file) as copy:
-            topology = md.load_topology(copy)
-    if suffix in _AMBER_TOPOLOGIES:
-        # The format has no numbers. Amber and campaigns count from 1, and mdtraj from 0.
-        for residue in topology.residues:
-            residue.resSeq = residue.index + 1
-    return topology
+    return read_topology(file).atoms.to_mdtraj()
 
 
 def read_chunks(

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.store.files import Committed, write_json
-from adaptive_fs.store.topology import TopologyTable
 from adaptive_fs.values import Snapshot
 
 if TYPE_CHECKING:

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import mdtraj as md
 import numpy as np
+from adaptive_fs.offline.select_evaluate import evaluate
+from adaptive_fs.offline.select_inputs import Asked, FeatureFiles
+from adaptive_fs.offline.select_question import ask
 
 from adaptive_fs.builtin.featurizers import default_feature_tables
 from adaptive_fs.driver.featurize import featurize
 from adaptive_fs.hookspecs import FEATURIZER, SELECTOR
 from adaptive_fs.kinetics.question import Question
 from adaptive_fs.kinetics.sites import ligand_of
-from adaptive_fs.offline.select_evaluate import evaluate
-from adaptive_fs.offline.select_inputs import Asked, FeatureFiles
-from adaptive_fs.offline.select_question import ask
 from adaptive_fs.registry import Registry
 
 SPLITS = 6

@@ -9,10 +9,10 @@ import pytest
 from sklearn.metrics import mean_absolute_error, r2_score
 
 from adaptive_fs.builtin.energies import XTB
-from adaptive_fs.energy.molecule import Molecule
 from adaptive_fs.energy.ranking import distinct_lowest
 from adaptive_fs.engine.fragment import Fragment
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.conformers import Molecule
 from adaptive_fs.workflows.energies.command import Request, conformer_energies
 from adaptive_fs.workflows.energies.conformers import read_conformers, xyz_block
 from adaptive_fs.workflows.energies.result import EnergiesResult

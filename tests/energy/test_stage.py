@@ -10,14 +10,14 @@ import pytest
 from openmm import app
 
 from adaptive_fs import Campaign
+from adaptive_fs.analysis.energies import EnergyStage
 from adaptive_fs.builtin.energies import XTB
-from adaptive_fs.driver.energies import EnergyStage
-from adaptive_fs.energy.molecule import dihedrals
 from adaptive_fs.engine.fragment import Fragment, extract
 from adaptive_fs.engine.prepare import prepare_system
 from adaptive_fs.engine.settings import DynamicsSettings, SystemSettings
 from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.executors.local import LocalPool
+from adaptive_fs.molecules.conformers import dihedrals
 from adaptive_fs.options import validate
 from adaptive_fs.registry import Registry
 from adaptive_fs.store.files import Committed, new_folder
@@ -317,7 +317,7 @@ def test_a_campaign_records_a_selected_ligands_strain(cli, dipeptide, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"atoms": "resname ALA"}, "cuts the bond between ACE"),
+        ({"atoms": "resname ALA"}, "cuts the bond between C of ACE"),
         ({"atoms": "not element H"}, "cuts the bond"),
         ({"atoms": "resname ALLA"}, "did you mean 'ALA'"),
         ({"reference": {"name": "xtb", "charge": 2}}, "a charge of 0.00"),

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 from adaptive_fs.engine import dynamics
 from adaptive_fs.engine.blowup import BlowUp, Watchdog
 from adaptive_fs.engine.contexts import load_system, new_context
-from adaptive_fs.engine.imaging import gather, reduce_box
-from adaptive_fs.engine.molecules import Molecules
-from adaptive_fs.engine.structures import box_from_cell
+from adaptive_fs.molecules.boxes import box_from_cell, reduce_box
+from adaptive_fs.molecules.whole import Gatherer, Unwrapper
 from adaptive_fs.values import BOLTZMANN, Snapshot
 
 CELLS = st.sampled_from([[90, 90, 90], [60, 60, 90], [109.4712206] * 3, [80, 95, 105]])
@@ -132,7 +131,7 @@ def test_a_complex_is_gathered_by_contact(angles, seed):
     scattered = together.copy()
     for molecule in (molecules[0], molecules[2]):
         scattered[molecule] += rng.integers(-3, 4, 3) @ box
-    gather(scattered, box, molecules)
+    Gatherer(molecules)(scattered[None], box[None])
     assert np.allclose(scattered, together)
 
 
@@ -140,7 +139,7 @@ def test_a_complex_is_gathered_by_contact(angles, seed):
 def test_wrapped_atoms_are_made_whole(in_vacuum, angles, seed):
     box, whole = box_from_cell([2.0] * 3, angles), in_vacuum.structures[0].positions
     wrapped = whole + np.random.default_rng(seed).integers(-2, 3, whole.shape) @ box
-    mended = Molecules(in_vacuum.atoms).made_whole(wrapped, box)
+    mended = Unwrapper(in_vacuum.atoms)(wrapped[None], box[None])[0]
     assert np.allclose(mended - mended[0], whole - whole[0])
 
 

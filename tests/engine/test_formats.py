@@ -7,8 +7,9 @@ import pytest
 from adaptive_fs.engine import charmm
 from adaptive_fs.engine.contexts import load_system
 from adaptive_fs.engine.discover import draft_table
-from adaptive_fs.engine.structures import box_from_cell, read_structure
 from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.boxes import box_from_cell
+from adaptive_fs.molecules.files import read_structure
 from adaptive_fs.offline.trajectories import load_topology
 
 FORCE_FIELD = """[ defaults ]

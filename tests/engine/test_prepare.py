@@ -150,7 +150,7 @@ def test_a_gap_in_the_chain_is_refused(prepare, build_peptide, write_pdb, tmp_pa
         ({"keep": lambda s: " CB " not in s and " HB" not in s}, {}, "ALA 2 lacks CB"),
         ({"keep": lambda s: s[76:78] != " H"}, {"add_hydrogens": False}, "has no hydrogens"),
         ({"keep": lambda s: "NME" not in s}, {}, "neither OXT nor a cap"),
-        ({"change": lambda s: s.replace("ALA", "AIB")}, {}, "no template for AIB 2"),
+        ({"change": lambda s: s.replace("ALA", "XYZ") * (" HB" not in s)}, {}, "for XYZ 2 in"),
         ({"keep": lambda s: False}, {}, "is empty"),
         ({"change": lambda s: "text\n"}, {}, "cannot read|no atoms"),
         ({"change": lambda s: s.replace("   3.685", "     nan")}, {}, "not numbers"),

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from openmm import app, unit
 
-from adaptive_fs.engine.molecules import Molecules
+from adaptive_fs.molecules.solute import Molecules
+from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.store.files import Committed, new_folder
 from adaptive_fs.store.system import PreparedSystem
-from adaptive_fs.store.topology import TopologyTable
 from adaptive_fs.values import Snapshot
 
 

@@ -15,12 +15,12 @@ from scipy.special import expit
 from adaptive_fs.biases import Contacts, Distance, Torsion, from_json, to_json
 from adaptive_fs.builtin.featurizers import default_feature_tables
 from adaptive_fs.errors import InputError
-from adaptive_fs.features.bonds import symmetries
 from adaptive_fs.features.combine import combine
-from adaptive_fs.features.ligands import binding_ligand
 from adaptive_fs.features.measure import measure
 from adaptive_fs.features.naming import ligand_distances, residues_of, torsion_of
 from adaptive_fs.hookspecs import FEATURIZER
+from adaptive_fs.molecules.graph import symmetries
+from adaptive_fs.molecules.ligands import binding_ligand
 from adaptive_fs.offline.trajectories import load_topology
 from adaptive_fs.registry import Registry
 

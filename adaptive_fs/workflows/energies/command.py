@@ -7,25 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from adaptive_fs.cores import available_cores
-from adaptive_fs.driver.energies import EnergySettings, build_stages
-from adaptive_fs.driver.energies_epoch import Blamed
-from adaptive_fs.driver.energies_reference import (
-    ELECTRONS,
+from adaptive_fs.analysis.energies import EnergySettings, build_stages
+from adaptive_fs.analysis.energies_epoch import Blamed
+from adaptive_fs.analysis.energies_reference import (
     Pool,
     PooledReference,
-    check_conformers,
+    fit_references,
     needs_force_field,
-    with_electrons,
 )
+from adaptive_fs.cores import available_cores
 from adaptive_fs.energy.learner import Evaluation, Learner
 from adaptive_fs.energy.ledger import Ledger, conformer_key
 from adaptive_fs.energy.models import Labels
-from adaptive_fs.energy.molecule import Molecule, formula
 from adaptive_fs.energy.ranking import distinct_lowest
 from adaptive_fs.errors import InputError, PluginError, one_line
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.hookspecs import ENERGY_REFERENCE
+from adaptive_fs.molecules.conformers import Molecule
+from adaptive_fs.molecules.electrons import Electrons
+from adaptive_fs.molecules.elements import formula
 from adaptive_fs.options import BareNames, FileFinder, validate
 from adaptive_fs.registry import Registry
 from adaptive_fs.store.files import new_file
@@ -106,12 +106,10 @@ class _Job:
         self._system_xml = charge = None
         if any(map(needs_force_field, stages)) or self._request.forcefield:
             self._system_xml, charge = _force_field(self._conformers, self._request.forcefield)
-        elif stages:
-            charge = self._conformers.stated("charge")
-        stages = with_electrons(
-            stages, charge, {key: getattr(self._request, key) for key in ELECTRONS}
-        )
-        check_conformers(stages, self._numbers, self._xyz, self._options.check_hydrogens)
+        stated = Electrons(self._conformers.stated("charge") if stages else None)
+        given = Electrons(self._request.charge, self._request.unpaired_electrons)
+        hydrogens = self._options.check_hydrogens
+        stages = fit_references(stages, self._numbers, self._xyz, stated, given, hydrogens, charge)
         self._stages.update(zip(keys, stages, strict=True))
 
     def run(self, pool: Pool) -> EnergiesResult:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from adaptive_fs.energy.atoms import SelectedAtoms
-from adaptive_fs.energy.molecule import SYMBOLS, formula
 from adaptive_fs.errors import InputError, suggest
-from adaptive_fs.features.structure import select_atoms
+from adaptive_fs.molecules.elements import SYMBOLS, formula
+from adaptive_fs.molecules.selections import select_atoms
 from adaptive_fs.offline.conformers_text import Record, number, read_sdf, read_xyz
 from adaptive_fs.offline.trajectories import WITH_TOPOLOGY, load_topology, read_chunks
 from adaptive_fs.options import ENERGY, FileFinder

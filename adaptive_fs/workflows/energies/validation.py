@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.stats import mannwhitneyu
 
-from adaptive_fs.driver.energies import EnergySettings, build_stages
-from adaptive_fs.driver.energies_epoch import Blamed
-from adaptive_fs.driver.energies_reference import Pool
+from adaptive_fs.analysis.energies import EnergySettings, build_stages
+from adaptive_fs.analysis.energies_epoch import Blamed
+from adaptive_fs.analysis.energies_reference import Pool
 from adaptive_fs.energy.fitted import FittedModel
 from adaptive_fs.energy.learner import Calculator, Learner
 from adaptive_fs.energy.ledger import Label, Ledger, conformer_key

@@ -12,8 +12,8 @@ import mdtraj as md
 import numpy as np
 
 from adaptive_fs.analysis.features import featurize
-from adaptive_fs.engine.structures import explained
 from adaptive_fs.errors import InputError, PluginError
+from adaptive_fs.molecules.files import explained
 from adaptive_fs.offline.trajectories import read_chunks
 from adaptive_fs.registry import Stage
 from adaptive_fs.values import LazySequence

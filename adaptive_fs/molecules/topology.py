@@ -11,11 +11,20 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from adaptive_fs.molecules.elements import METALS
+from adaptive_fs.molecules.names import AMINO_ACIDS, BACKBONE_BEADS
+
 if TYPE_CHECKING:
     import mdtraj
     import openmm.app
 
 _NUMBER_AND_CODE = re.compile(r"\s*(-?\d+)([A-Za-z]?)\s*")
+
+
+def split_residue_id(text: str, index: int) -> tuple[int, str]:
+    """Return the number and insertion code of ``37A``. Without a number, count from 1."""
+    match = _NUMBER_AND_CODE.fullmatch(text)
+    return (int(match[1]), match[2]) if match else (index + 1, "")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,19 +47,19 @@ class TopologyTable:
 
     @classmethod
     def from_openmm(cls, topology: openmm.app.Topology) -> Self:
+        """Take an OpenMM topology as it is; ``perception.perceive`` completes one."""
         atoms, residues = list(topology.atoms()), list(topology.residues())
-        numbers, codes = [], []
-        for residue in residues:
-            match = _NUMBER_AND_CODE.fullmatch(str(residue.id))
-            numbers.append(int(match[1]) if match else residue.index + 1)
-            codes.append(residue.insertionCode.strip() or (match[2] if match else ""))
+        ids = [split_residue_id(str(residue.id), residue.index) for residue in residues]
+        codes = [
+            r.insertionCode.strip() or code for r, (_, code) in zip(residues, ids, strict=True)
+        ]
         bonds = [(first.index, second.index) for first, second in topology.bonds()]
         return cls(
             atom_name=np.array([atom.name for atom in atoms]),
             atom_number=np.array([a.element.atomic_number if a.element else 0 for a in atoms]),
             atom_residue=np.array([atom.residue.index for atom in atoms]),
             residue_name=np.array([residue.name for residue in residues]),
-            residue_number=np.array(numbers),
+            residue_number=np.array([number for number, _ in ids]),
             residue_code=np.array(codes),
             residue_chain=np.array([residue.chain.index for residue in residues]),
             chain_name=np.array([str(chain.id).strip() for chain in topology.chains()]),
@@ -58,11 +67,31 @@ class TopologyTable:
         )
 
     @classmethod
+    def from_mdtraj(cls, topology: mdtraj.Topology) -> Self:
+        """Take an MDTraj topology as it is, with the insertion codes that ``to_mdtraj`` gives."""
+        atoms = sorted(topology.atoms, key=lambda atom: atom.index)
+        residues = list(topology.residues)
+        bonds = [(first.index, second.index) for first, second in topology.bonds]
+        return cls(
+            atom_name=np.array([atom.name for atom in atoms]),
+            atom_number=np.array([getattr(atom.element, "number", 0) for atom in atoms]),
+            atom_residue=np.array([atom.residue.index for atom in atoms]),
+            residue_name=np.array([residue.name for residue in residues]),
+            residue_number=np.array([residue.resSeq for residue in residues]),
+            residue_code=np.array([getattr(r, "insertion_code", "") for r in residues]),
+            residue_chain=np.array([residue.chain.index for residue in residues]),
+            chain_name=np.array([(chain.chain_id or "").strip() for chain in topology.chains]),
+            bonds=np.array(bonds, dtype=np.int64).reshape(-1, 2),
+        )
+
+    @classmethod
     def load(cls, path: Path) -> Self:
+        """Read the npz file that ``save`` wrote."""
         with np.load(path) as arrays:
             return cls(**arrays)
 
     def save(self, path: Path) -> None:
+        """Write the arrays as an npz file."""
         np.savez_compressed(path, **vars(self))
 
     def subset(self, atoms: np.ndarray) -> TopologyTable:
@@ -84,9 +113,30 @@ class TopologyTable:
 
     def label(self, atom: int) -> str:
         """Name an atom for a message, like ``CA of ALA 37A``."""
-        residue = self.atom_residue[atom]
+        return f"{self.atom_name[atom]} of {self.residue_label(self.atom_residue[atom])}"
+
+    def residue_label(self, residue: int) -> str:
+        """Name a residue for a message, like ``ALA 37A``."""
         number = f"{self.residue_number[residue]}{self.residue_code[residue]}"
-        return f"{self.atom_name[atom]} of {self.residue_name[residue]} {number}"
+        return f"{self.residue_name[residue]} {number}"
+
+    def residues_with(self, *names: str) -> np.ndarray:
+        """Return (residues,) booleans: whether each has an atom of one of these names."""
+        found = self.atom_residue[np.isin(self.atom_name, names)]
+        return np.bincount(found, minlength=len(self.residue_name)) > 0
+
+    def repeated_names(self) -> np.ndarray:
+        """Return the atoms that bear the name of an earlier one in their residue."""
+        kinds = np.unique(self.atom_name, return_inverse=True)[1]
+        firsts = np.unique(self.atom_residue * len(kinds) + kinds, return_index=True)[1]
+        return np.setdiff1d(np.arange(len(kinds)), firsts, assume_unique=True)
+
+    def protein_beads(self) -> np.ndarray:
+        """Return (atoms,) booleans for the beads of a coarse-grained protein, bonded or not."""
+        is_bead = np.isin(self.atom_name, BACKBONE_BEADS) & ~METALS[self.atom_number]
+        has_bead = np.bincount(self.atom_residue, is_bead) > 0
+        named = (np.bincount(self.atom_residue) == 1) | np.isin(self.residue_name, [*AMINO_ACIDS])
+        return (named & has_bead & ~self.residues_with("N", "C"))[self.atom_residue]
 
     def _residues(self) -> zip[tuple[str, int, str, int]]:
         columns = self.residue_name, self.residue_number, self.residue_code, self.residue_chain
@@ -101,10 +151,11 @@ class TopologyTable:
         import mdtraj
 
         topology = mdtraj.Topology()
-        chains = [topology.add_chain(name) for name in self.chain_name.tolist()]
+        segments = self.chain_name.tolist()
+        chains = [topology.add_chain(name) for name in segments]
         residues = []
         for name, number, code, chain in self._residues():
-            residues.append(topology.add_residue(name, chains[chain], number))
+            residues.append(topology.add_residue(name, chains[chain], number, segments[chain]))
             residues[-1].insertion_code = code
         element = mdtraj.element.Element.getByAtomicNumber
         elements = {0: mdtraj.element.virtual, 1: mdtraj.element.hydrogen}
@@ -115,6 +166,7 @@ class TopologyTable:
         return topology
 
     def to_openmm(self) -> openmm.app.Topology:
+        """Return an OpenMM topology, without a box."""
         from openmm import app
 
         topology = app.Topology()

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from adaptive_fs.driver.energies_reference import Pool, PooledReference
+from adaptive_fs.analysis.energies_reference import Pool, PooledReference
 from adaptive_fs.energy.atoms import SelectedAtoms
 from adaptive_fs.energy.calibration import Checks
 from adaptive_fs.energy.learner import Learner
 from adaptive_fs.energy.ledger import Label, Ledger, conformer_key
-from adaptive_fs.energy.molecule import Molecule
 from adaptive_fs.engine.fragment import Fragment
+from adaptive_fs.molecules.conformers import Molecule
 from adaptive_fs.registry import Stage
 from adaptive_fs.store.plans import frame_to_json
 from adaptive_fs.values import Frame, FrameEnergies, State

@@ -10,20 +10,20 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from adaptive_fs.driver.energies_epoch import EpochEnergies, Load, Setup
-from adaptive_fs.driver.energies_reference import (
+from adaptive_fs.analysis.energies_epoch import EpochEnergies, Load, Setup
+from adaptive_fs.analysis.energies_reference import (
     Pool,
     PooledReference,
-    check_conformers,
+    fit_references,
     needs_force_field,
-    with_electrons,
 )
 from adaptive_fs.energy.atoms import SelectedAtoms
 from adaptive_fs.energy.providers import DEFAULT_TOLERANCE, PRESETS, Preset
 from adaptive_fs.engine.fragment import Fragment, extract
 from adaptive_fs.errors import InputError
-from adaptive_fs.features.structure import select_atoms
 from adaptive_fs.hookspecs import ACCEPTANCE_RULE, ENERGY_REFERENCE, ENERGY_SURROGATE
+from adaptive_fs.molecules.electrons import Electrons
+from adaptive_fs.molecules.selections import select_atoms
 from adaptive_fs.options import Energy, FileFinder, Options, validate
 from adaptive_fs.registry import PluginFile, Registry, Stage
 from adaptive_fs.values import State
@@ -114,6 +114,7 @@ class EnergyStage:
         if self.options.reference is None:
             raise InputError('[energy] needs a reference; add [energy.reference] with name = "xtb"')
         self.stages = build_stages(self.options, registry, files, "energy.")
+        self._fitted: _Fitted | None = None
 
     def settings(self, files: FileFinder | None = None) -> dict[str, Any]:
         tables = {key: stage.settings(files) for key, stage in self.stages.items()}
@@ -126,7 +127,10 @@ class EnergyStage:
         box: np.ndarray | None,
         prepared: PreparedSystem | None,
     ) -> None:
-        """Refuse, from one frame of the solute, what would give wrong energies or none."""
+        """Fit the references to one frame of the solute, or refuse what they would get wrong.
+
+        ``xyz`` is (atoms, 3) and ``box`` is (3, 3), in nm.
+        """
         try:
             frame = np.reshape(xyz, (1, -1, 3))
             atoms = self._atoms(topology)
@@ -134,8 +138,7 @@ class EnergyStage:
             conformer = atoms.coordinates(
                 frame, None if box is None else np.reshape(box, (1, 3, 3))
             )
-            stages = self._fit(atoms, prepared).stages
-            check_conformers(stages, atoms.atomic_numbers, conformer, self.options.check_hydrogens)
+            self._fitted = self._fit(atoms, conformer, prepared)
         except InputError as error:
             raise InputError(f"energy (atoms = {self.options.atoms!r}): {error}") from None
 
@@ -151,8 +154,11 @@ class EnergyStage:
         state: State,
         rng: np.random.Generator,
     ) -> EpochEnergies:
-        atoms = self._atoms(topology)
-        fitted = self._fit(atoms, prepared)
+        """Return one epoch's source of energies. Without a ``prepared`` system, ``check`` first."""
+        if self._fitted is None and prepared is not None:
+            self.check(topology, prepared.solute_positions, prepared.structures[0].box, prepared)
+        atoms, fitted = self._atoms(topology), self._fitted
+        assert fitted
         reference, *baseline = (
             PooledReference(
                 stage,
@@ -181,15 +187,20 @@ class EnergyStage:
     def _atoms(self, topology: Any) -> SelectedAtoms:
         return SelectedAtoms(topology, select_atoms(topology, self.options.atoms))
 
-    def _fit(self, atoms: SelectedAtoms, prepared: PreparedSystem | None) -> _Fitted:
+    def _fit(
+        self, atoms: SelectedAtoms, conformer: np.ndarray, prepared: PreparedSystem | None
+    ) -> _Fitted:
         stages = [self.stages[key] for key in ("reference", "baseline") if key in self.stages]
+        system_xml = None
         try:
             system_xml = _force_field(stages[0], atoms, prepared)
         except InputError:
             if self.options.relax or any(map(needs_force_field, stages)):
                 raise
-            return _Fitted(with_electrons(stages, None), None)
-        return _Fitted(with_electrons(stages, Fragment(system_xml).charge), system_xml)
+        charge = Fragment(system_xml).charge if system_xml else None
+        numbers, hydrogens, unset = atoms.atomic_numbers, self.options.check_hydrogens, Electrons()
+        stages = fit_references(stages, numbers, conformer, unset, unset, hydrogens, charge)
+        return _Fitted(stages, system_xml)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What the residues of a topology are, what to call them, and which form one molecule."""
 
-import re
 import weakref
 from collections import Counter
 from collections.abc import Hashable
@@ -10,17 +9,14 @@ from typing import Any
 import mdtraj as md
 import numpy as np
 
-from adaptive_fs.errors import InputError, suggest
-from adaptive_fs.features.naming import BASE_LETTERS, RESIDUE_VARIANTS
+from adaptive_fs.molecules.names import (
+    BASE_LETTERS,
+    CAPS,
+    END_CAPS,
+    RESIDUE_VARIANTS,
+    TERMINAL_OXYGENS,
+)
 
-_KEYWORDS = {
-    *("all", "none", "protein", "backbone", "sidechain", "water", "and", "or", "not", "to"),
-    *("name", "index", "element", "symbol", "mass", "chainid", "segname"),
-    *("resname", "resn", "resSeq", "residue", "resid"),
-}
-_END_CAPS = {"NME", "NMA", "NAC", "NHE", "NH2"}
-_CAPS = {"ACE", *_END_CAPS}
-_TERMINAL_OXYGENS = {"OXT", "OC1", "OC2", "OT1", "OT2"}
 _SUGAR = {"C1'", "C3'", "C4'"}
 _STRAND_END_HYDROGENS = {"HO3'", "H3T"}
 _FEWEST_LIGAND_ATOMS = 3
@@ -31,8 +27,8 @@ class Structure:
 
     For each residue: ``atoms`` (name to index), ``kinds`` (the standard name), ``labels`` (unique,
     like ``B:GLY7A``) and ``molecule`` (a number that the residues of a chain share).
-    ``amino_acids``, ``nucleotides``, ``polymer`` (both of those) and ``ligands`` are residue
-    indices. ``tables`` is the featurizers' cache.
+    ``amino_acids``, ``peptide`` (those and the caps), ``nucleotides``, ``polymer`` (amino acids and
+    nucleotides) and ``ligands`` are residue indices. ``tables`` is the featurizers' cache.
     """
 
     def __init__(self, topology: md.Topology) -> None:
@@ -55,7 +51,7 @@ class Structure:
             for r in residues
         ]
         self.amino_acids = [r.index for r in residues if self._is_amino_acid(r, residues)]
-        peptide = {*self.amino_acids, *(r.index for r in residues if r.name in _CAPS)}
+        self.peptide = peptide = {*self.amino_acids, *(r.index for r in residues if r.name in CAPS)}
         links = self._phosphate_links(topology)
         self.nucleotides = sorted({*links, *(index - 1 for index in links)})
         self.polymer = sorted({*self.amino_acids, *self.nucleotides})
@@ -77,7 +73,7 @@ class Structure:
 
     def _is_amino_acid(self, residue: Any, residues: list[Any]) -> bool:
         atoms, index = self.atoms[residue.index], residue.index
-        if "CA" not in atoms or residue.name in _CAPS:
+        if "CA" not in atoms or residue.name in CAPS:
             return False
         if _has_protein_name(residue):
             return True
@@ -114,9 +110,9 @@ class Structure:
         """Formats without chains mark a chain's end only by its last atoms or by the numbering."""
         return (
             before.chain.index == after.chain.index
-            and before.name not in _END_CAPS
+            and before.name not in END_CAPS
             and after.name != "ACE"
-            and not _TERMINAL_OXYGENS & self.atoms[before.index].keys()
+            and not TERMINAL_OXYGENS & self.atoms[before.index].keys()
             and after.resSeq >= before.resSeq
         )
 
@@ -170,57 +166,10 @@ _structures: dict[int, Structure] = {}
 
 
 def structure_of(topology: md.Topology) -> Structure:
+    """Return the topology's Structure, which is worked out once."""
     # By identity, since hashing a topology walks every atom and ignores insertion codes.
     key = id(topology)
     if key not in _structures:
         _structures[key] = Structure(topology)
         weakref.finalize(topology, _structures.pop, key)
     return _structures[key]
-
-
-def select_atoms(topology: md.Topology, selection: str) -> np.ndarray:
-    """Return the atoms of an mdtraj selection, or refuse one that is wrong or empty."""
-    try:
-        atoms = topology.select(selection)
-    except Exception:
-        problem = f"cannot read the selection '{selection}'"
-    else:
-        if len(atoms):
-            return atoms
-        problem = f"the selection '{selection}' matches no atom"
-    raise InputError(f"{problem}; {_mend_of(topology, selection)}")
-
-
-def _mend_of(topology: md.Topology, selection: str) -> str:
-    """Name the nearest choice for the first word that is neither a keyword nor in the topology."""
-    residues = {residue.name for residue in topology.residues}
-    names = {"resname": residues, "resn": residues, "name": {atom.name for atom in topology.atoms}}
-    choices = _KEYWORDS
-    for word in re.findall(r"\w+", selection):
-        if word in _KEYWORDS:
-            choices = names.get(word, _KEYWORDS)
-        elif word not in choices and not word.isdecimal():
-            return f"'{word}' is unknown; {suggest(word, choices)}"
-    return 'write it like "resname BEN" or "resSeq 10 to 40 and name CA"'
-
-
-def find_atom(topology: md.Topology, text: str) -> int:
-    """Return the atom that a label such as ``ALA2 CA``, or a selection of one atom, stands for."""
-    structure, words = structure_of(topology), text.split()
-    if len(words) == 2:
-        label, name = (word.upper() for word in words)
-        labels = [known.upper() for known in structure.labels]
-        if label in labels:
-            atoms = np.flatnonzero(structure.residue_of == labels.index(label))
-            names = {structure.atom_names[atom].upper(): int(atom) for atom in atoms}
-            if name not in names:
-                raise InputError(f"{words[0]} has no atom '{words[1]}'; {suggest(name, names)}")
-            return names[name]
-        if any(character.isdigit() for character in label):
-            hint = suggest(label, structure.labels)
-            raise InputError(f"there is no residue '{words[0]}'; {hint}")
-    atoms = select_atoms(topology, text)
-    if len(atoms) > 1:
-        example = structure.atom_label(atoms[0])
-        raise InputError(f"'{text}' matches {len(atoms)} atoms; name one, like \"{example}\"")
-    return int(atoms[0])

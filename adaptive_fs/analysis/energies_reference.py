@@ -14,17 +14,16 @@ import numpy as np
 from adaptive_fs.energy import checks
 from adaptive_fs.energy.failures import FailureWatch, Outcome, attempt
 from adaptive_fs.energy.ledger import conformer_key
-from adaptive_fs.energy.molecule import Molecule
 from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.executors.local import WorkerLost
 from adaptive_fs.hookspecs import ENERGY_REFERENCE
+from adaptive_fs.molecules.conformers import Molecule
+from adaptive_fs.molecules.electrons import Electrons, settle_electrons
 from adaptive_fs.options import FileFinder
 from adaptive_fs.registry import PluginFile, Registry, Stage
 from adaptive_fs.store.files import checksum
 from adaptive_fs.store.labels import LabelStore
 
-ELECTRONS = ("charge", "unpaired_electrons")
-"""Options that mark a provider as quantum-chemical. The host fills in those left as None."""
 _OPTIONS_WITHOUT_EFFECT = {"max_atoms"}
 _ATTEMPTS = 2
 
@@ -37,55 +36,72 @@ class Pool(Protocol):
 
 
 def needs_force_field(stage: Stage) -> bool:
+    """Say whether a reference is computed from the atoms' own force field."""
     return hasattr(stage.provider, "with_force_field")
 
 
-def with_electrons(
-    stages: Sequence[Stage], input_charge: float | None, given: Mapping[str, int | None] = {}
+def fit_references(
+    stages: Sequence[Stage],
+    atomic_numbers: np.ndarray,
+    xyz: np.ndarray,
+    stated: Electrons,
+    given: Electrons,
+    hydrogens: bool,
+    force_field_charge: float | None = None,
 ) -> list[Stage]:
-    """Give all stages one charge and spin: as one of them states or as ``given``, else 0.
+    """Give all stages one charge and spin, and refuse conformers that any would get wrong.
 
-    ``input_charge`` is the force field's or the file's. It is the default, and must be matched.
+    Args:
+        stages: The references. Those with a ``charge`` option are quantum-chemical.
+        atomic_numbers: (atoms,).
+        xyz: (n, atoms, 3) conformers in nm.
+        stated: What the conformers' file says.
+        given: What the user has set beside the stages' own options.
+        hydrogens: Whether to refuse a molecule that seems to lack hydrogens.
+        force_field_charge: The sum of the partial charges, which comes before the file's word.
     """
-    values = {}
-    for option in ELECTRONS:
-        stated = {given.get(option), *(getattr(s.provider, option, None) for s in stages)} - {None}
-        if len(stated) > 1:
-            listed = " and as ".join(sorted(map(str, stated)))
-            raise InputError(f"{option} is set both as {listed}; set it once, for the reference")
-        values[option] = stated.pop() if stated else None
-    if input_charge is not None and any(hasattr(s.provider, "charge") for s in stages):
-        if values["charge"] is None and abs(input_charge - round(input_charge)) < 0.1:
-            values["charge"] = round(input_charge)
-        if values["charge"] is None or abs(values["charge"] - input_charge) > 0.9:
-            raise InputError(
-                f"the input gives these atoms a charge of {input_charge:z.2f}; "
-                "set the reference's charge to the whole number that matches"
-            )
-    filled = []
-    for stage in stages:
-        options = {key: value or 0 for key, value in values.items() if hasattr(stage.provider, key)}
-        filled.append(replace(stage, provider=stage.provider.model_copy(update=options)))
-    return filled
-
-
-def check_conformers(
-    stages: Sequence[Stage], atomic_numbers: np.ndarray, xyz: np.ndarray, hydrogens: bool
-) -> None:
-    """Refuse (n, atoms, 3) conformers that any of the references would get wrong."""
     molecule = Molecule(atomic_numbers, xyz)
     checks.check_spacing(molecule)
     checks.check_whole(molecule, xyz)
     for stage in stages:
         if most := getattr(stage.provider, "max_atoms", None):
             checks.check_size(len(atomic_numbers), most, str(stage), ", or raise its max_atoms")
-        if hasattr(stage.provider, "charge"):
-            electrons = [getattr(stage.provider, option, 0) for option in ELECTRONS]
-            if hydrogens:
-                checks.check_hydrogens(molecule, *electrons)
-            checks.check_electrons(atomic_numbers, *electrons)
+    given = Electrons(*(_set_once(stages, *item) for item in given._asdict().items()))
+    if any(hasattr(stage.provider, "charge") for stage in stages):
+        if force_field_charge is not None:
+            stated = stated._replace(charge=_whole_charge(force_field_charge, given.charge))
+        settled = settle_electrons(molecule, stated, given)
+        given = Electrons(*settled)
+        if hydrogens:
+            checks.check_hydrogens(molecule, *settled)
+        checks.check_electrons(atomic_numbers, *settled)
+    fitted = []
+    for stage in stages:
+        options = {k: v or 0 for k, v in given._asdict().items() if hasattr(stage.provider, k)}
+        fitted.append(replace(stage, provider=stage.provider.model_copy(update=options)))
         if hasattr(stage.provider, "check"):
-            stage.call("check", atomic_numbers, xyz[0])
+            fitted[-1].call("check", atomic_numbers, xyz[0])
+    return fitted
+
+
+def _set_once(stages: Sequence[Stage], option: str, given: int | None) -> int | None:
+    values = {given, *(getattr(stage.provider, option, None) for stage in stages)} - {None}
+    if len(values) > 1:
+        listed = " and as ".join(sorted(map(str, values)))
+        raise InputError(f"{option} is set both as {listed}; set it once, for the reference")
+    return values.pop() if values else None
+
+
+def _whole_charge(total: float, given: int | None) -> int:
+    """Return the whole number that a sum of partial charges stands for."""
+    if given is None and abs(total - round(total)) < 0.1:
+        return round(total)
+    if given is None or abs(given - total) > 0.9:
+        raise InputError(
+            f"the input gives these atoms a charge of {total:z.2f}; "
+            "set the reference's charge to the whole number that matches"
+        )
+    return given
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import mdtraj as md
 
-from adaptive_fs.features.structure import structure_of
+from adaptive_fs.molecules.residues import structure_of
 
 # Residue names of the wwPDB's chemical component dictionary, and of force fields where they differ.
 _COFACTORS = """

@@ -1,0 +1,193 @@
+"""A molecule's charge and spin: as a file states them, or as its bonds imply."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import Bounds, LinearConstraint, milp
+
+from adaptive_fs.errors import InputError
+from adaptive_fs.molecules.conformers import Molecule
+from adaptive_fs.molecules.elements import ALKALI_METALS, HALOGENS, NOBLE_GASES, formula
+
+_CHARGE_FIELDS = ("charge", "total_charge", "totalcharge", "net_charge", "chrg")
+_UNPAIRED_FIELDS = ("unpaired_electrons", "unpaired", "uhf")
+_MULTIPLICITY_FIELDS = ("multiplicity", "spin_multiplicity", "mult")
+_TRIPLETS = ("O2", "OS", "S2")
+
+# Each state that an atom may have in a closed-shell molecule, as (bonds, charge, cost). A charge
+# costs 1 where it is everyday chemistry, and _RARE where a missing hydrogen is as likely.
+_RARE = 3.0
+_CARBON = [(4, 0, 0), (3, 1, _RARE), (3, -1, _RARE), (2, 0, 1.5 * _RARE)]
+_PHOSPHORUS = [(3, 0, 0), (5, 0, 0.1), (4, 1, 1), (6, -1, 1), (2, -1, _RARE)]
+_SULFUR = [(2, 0, 0), (4, 0, 0.1), (6, 0, 0.2), (1, -1, 1), (3, 1, 1)]
+_STATES = {
+    1: [(1, 0, 0), (0, 1, _RARE)],
+    5: [(3, 0, 0), (4, -1, 1)],
+    7: [(3, 0, 0), (4, 1, 1), (2, -1, _RARE)],
+    8: [(2, 0, 0), (1, -1, 1), (3, 1, _RARE)],
+    **dict.fromkeys((6, 14), _CARBON),
+    **dict.fromkeys((15, 33), _PHOSPHORUS),
+    **dict.fromkeys((16, 34), _SULFUR),
+    **{z: [(1, 0, 0), (0, -1, 1), (3, 0, 0.1), (5, 0, 0.1), (7, 0, 0.1)] for z in HALOGENS},
+    **{z: [(0, 0, 0)] for z in NOBLE_GASES},
+    **{z: [(0, 1, 0)] for z in ALKALI_METALS},
+    **{z: [(0, 2, 0)] for z in (4, 12, 20, 38, 56, 30, 48)},
+}
+_SHORTEST_SINGLE_BOND = 0.955
+"""In units of the sum of the radii: 0.145 nm between carbons, where aromatic bonds are 0.140."""
+_TIE = 0.45
+
+
+class Electrons(NamedTuple):
+    """A total charge, in units of the proton's, and a count of unpaired electrons; None if open."""
+
+    charge: int | None = None
+    unpaired_electrons: int | None = None
+
+
+def stated_electrons(fields: Mapping[str, str]) -> Electrons:
+    """Read the lower-case fields of an XYZ comment or an SDF record, such as ``multiplicity``."""
+
+    def stated(what: str, offsets: Mapping[str, int]) -> int | None:
+        present = [key for key in offsets if key in fields]
+        try:
+            values = {float(fields[key]) + offsets[key] for key in present}
+        except ValueError:
+            values = {np.nan}
+        if len(values) > 1 or not all(value.is_integer() for value in values):
+            listed = " and ".join(f"{key}={fields[key]}" for key in present)
+            raise InputError(f"the file gives {listed}; the {what} must be one whole number")
+        return int(values.pop()) if values else None
+
+    spins = dict.fromkeys(_UNPAIRED_FIELDS, 0) | dict.fromkeys(_MULTIPLICITY_FIELDS, -1)
+    found = Electrons(stated("charge", dict.fromkeys(_CHARGE_FIELDS, 0)), stated("spin", spins))
+    if (found.unpaired_electrons or 0) < 0:
+        raise InputError("the file gives a multiplicity under 1, or a negative spin; mend it")
+    # Some programs mean 2S by `spin`, some S, and some the multiplicity. Only 0 is beyond doubt.
+    if found.unpaired_electrons is None and fields.get("spin", "0").strip("0. "):
+        raise InputError(
+            f"the file gives spin={fields['spin']}, which programs count in different ways; "
+            "write multiplicity= or unpaired_electrons= in its place"
+        )
+    return found
+
+
+class _Lewis(NamedTuple):
+    """A Lewis structure's cost, and each atom's formal charge and its part of that cost."""
+
+    cost: float
+    charges: np.ndarray
+    costs: np.ndarray
+
+
+def _lewis(molecule: Molecule, least: float = -np.inf, most: float = np.inf) -> _Lewis | None:
+    """Return the likeliest closed-shell structure with a total charge in this range, if any.
+
+    An integer program picks one state for each atom, and 0 to 2 π bonds for each bond.
+    """
+    bonds = molecule.bonds[molecule.covalent[molecule.bonds].all(axis=1)]
+    size = len(molecule.atomic_numbers)
+    states = [(i, *state) for i, z in enumerate(molecule.atomic_numbers) for state in _STATES[z]]
+    owners, valences, charges, costs = np.array(states).T
+    owns = (owners == np.arange(size)[:, None]).astype(float)
+    touches = (bonds == np.arange(size)[:, None, None]).sum(axis=2)
+    shortness = (molecule.distances / molecule.bond_lengths)[tuple(bonds.T)]
+    # Length breaks ties, as between a nitro group and two oxide ions on a nitrogen.
+    pi_costs = np.where(shortness > _SHORTEST_SINGLE_BOND + 0.01, 1.5, 0) + np.where(
+        (molecule.atomic_numbers[bonds] == [[7, 8]]).all(axis=1)
+        | (molecule.atomic_numbers[bonds] == [[8, 7]]).all(axis=1),
+        -0.6,
+        0,
+    )
+    single_bonds = touches.sum(axis=1)
+    found = milp(
+        np.concatenate([costs, pi_costs]),
+        integrality=np.ones(len(states) + len(bonds)),
+        bounds=Bounds(0, [1] * len(states) + [2] * len(bonds)),
+        constraints=[
+            LinearConstraint(np.hstack([owns, 0 * touches]), 1, 1),
+            LinearConstraint(np.hstack([owns * valences, -touches]), single_bonds, single_bonds),
+            LinearConstraint(np.concatenate([charges, np.zeros(len(bonds))]), least, most),
+        ],
+    )
+    if not found.success:
+        return None
+    chosen = found.x[: len(states)].round()
+    return _Lewis(found.fun, owns @ (chosen * charges), owns @ (chosen * costs))
+
+
+def _implied_charge(molecule: Molecule) -> int:
+    """Return the charge that the bonds imply, or refuse where they leave it open."""
+    name, mend = formula(molecule.atomic_numbers), "add any missing hydrogens, or set the charge"
+    best = _lewis(molecule)
+    if best is None:
+        raise InputError(f"the bonds of {name} fit no closed-shell molecule; {mend}")
+    total = round(best.charges.sum())
+    neutral = _lewis(molecule, 0, 0) if total else best
+    if neutral and neutral.cost < best.cost + _TIE:
+        return 0
+    doubtful = [i for i in np.flatnonzero(best.charges) if _is_doubtful(molecule, i, best)]
+    rivals = _lewis(molecule, most=total - 1), _lewis(molecule, least=total + 1)
+    for rival in rivals:
+        if rival and rival.cost < best.cost + _TIE:
+            doubtful += np.flatnonzero(rival.charges != best.charges).tolist()
+    if doubtful:
+        raise InputError(
+            f"{molecule.label(doubtful[0])} of {name} may be charged, be a radical or lack a "
+            f"hydrogen; {mend} (the bonds suggest {total:+d})"
+        )
+    return total
+
+
+def _is_doubtful(molecule: Molecule, atom: int, lewis: _Lewis) -> bool:
+    """Say whether an atom's formal charge is a rare one, or that of an oxide on no π system."""
+    near = [i for i in molecule.neighbours[atom] if molecule.covalent[i]]
+    if molecule.atomic_numbers[atom] != 8 or lewis.charges[atom] > 0:
+        return bool(lewis.costs[atom] >= _RARE)
+    is_saturated = [(molecule.atomic_numbers[i], len(molecule.neighbours[i])) for i in near]
+    return is_saturated == [(6, 4)]
+
+
+def settle_electrons(molecule: Molecule, stated: Electrons, given: Electrons) -> tuple[int, int]:
+    """Return the charge and the unpaired electrons, or refuse where they are open or in dispute.
+
+    Args:
+        molecule: The atoms, with all their hydrogens.
+        stated: What the force field or the file says. The bonds must allow it.
+        given: What the user has set. It must match ``stated``, and overrules the bonds.
+    """
+    for option, theirs, ours in zip(Electrons._fields, stated, given, strict=True):
+        if None not in (theirs, ours) and theirs != ours:
+            raise InputError(
+                f"the input gives these atoms {option} = {theirs}, not {ours}; set the "
+                f"reference's {option} to match, or leave it out"
+            )
+    numbers, name = molecule.atomic_numbers, formula(molecule.atomic_numbers)
+    charge, unpaired = (b if a is None else a for a, b in zip(given, stated, strict=True))
+    open_shells = [atom for atom, number in enumerate(numbers) if number not in _STATES]
+    if open_shells and None in (charge, unpaired):
+        raise InputError(
+            f"bonds do not tell the charge and spin of {molecule.label(open_shells[0])}; set the "
+            "reference's charge and unpaired_electrons"
+        )
+    if charge is None:
+        charge = (
+            0 if unpaired and (numbers.sum() - unpaired) % 2 == 0 else _implied_charge(molecule)
+        )
+    if unpaired is None:
+        unpaired = 2 if name in _TRIPLETS and not charge else 0
+    is_files_word = given.charge is None and stated.charge is not None
+    if is_files_word and not (unpaired or open_shells or _lewis(molecule, charge, charge)):
+        _refuse_stated(molecule, charge)
+    return charge, unpaired
+
+
+def _refuse_stated(molecule: Molecule, charge: int) -> None:
+    best = _lewis(molecule)
+    if best and best.charges.any():
+        atom = molecule.label(int(np.flatnonzero(best.charges)[0]))
+        raise InputError(
+            f"the input gives a charge of {charge}, but the bonds, as of {atom}, imply "
+            f"{round(best.charges.sum()):+d}; mend the input, or set the reference's charge"
+        )
