@@ -28,6 +28,7 @@ from adaptive_fs.seeding.problem import SeedingProblem
 from adaptive_fs.seeding.stopping import StopSettings
 from adaptive_fs.selection.problem import Contrast, SelectionProblem
 from adaptive_fs.values import EnergyOracle, History, Start, State
+from adaptive_fs.weighing.covering import cover
 from adaptive_fs.weighing.fitting import contrast_of, progress_of
 from adaptive_fs.weighing.work import Work, WorkPlanner
 
@@ -104,7 +105,8 @@ def decide(
 
     earlier = state.get("findings", {}) if state.get("asked", question.key) == question.key else {}
     findings = _findings(whole, estimator, stop, earlier)
-    phase = _PHASES[hosted[-1].purpose] if hosted else problem.phase
+    phases = [_PHASES[start.purpose] for start in hosted if start.purpose in _PHASES]
+    phase = phases[-1] if phases else problem.phase
     summary = {
         **selection,
         **findings,
@@ -161,7 +163,11 @@ def _weigh(
         if n_starts == 1:  # it does each kind of work by turns
             count = int(rng.random() >= share)
         count *= bool(work.routes)
-        return work, planner.starts(count) if count else [], n_starts - count
+        hosted, n_left = planner.starts(count) if count else [], n_starts - count
+        covering = (
+            cover(problem, int(n_left / 2 + rng.random()), rng) if hosted and work.gates else []
+        )
+        return work, hosted + covering, n_left - len(covering)
     except (TooFewData, *NUMERICAL_FAILURES) as error:
         log.error("No walker is biased this epoch, after %s", one_line(error), exc_info=True)
         return earlier, [], n_starts

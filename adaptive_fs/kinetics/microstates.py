@@ -8,7 +8,14 @@ from adaptive_fs.kinetics.paths import between_paths
 from adaptive_fs.kinetics.problem import EstimationProblem, Model
 from adaptive_fs.kinetics.support import Interval, judge, reach, withheld
 
-_MOST_MISSED = 0.05
+MOST_MISSED = 0.05
+
+
+def missed_shares(problem: EstimationProblem, weights: np.ndarray) -> np.ndarray:
+    """Return each frame's share of its state's weight, or 0 if its microstate is not missed."""
+    microstates, labels = problem.microstates, problem.partition.labels
+    is_missed = np.bincount(microstates, problem.is_unbiased)[microstates] == 0
+    return is_missed * weights / np.bincount(labels, weights).clip(1e-300)[labels]
 
 
 class UnbiasedFrames:
@@ -24,10 +31,9 @@ class UnbiasedFrames:
         self._sizes = np.bincount(self._own, minlength=len(populations))
         self.weights = np.zeros_like(weights)
         self.weights[self._rows] = populations[self._own] / self._sizes[self._own]
-        labels = problem.partition.labels
-        missed = np.bincount(labels, weights * (self._sizes[self._microstates] == 0))
+        missed = np.bincount(problem.partition.labels, missed_shares(problem, weights))
         self.doubt = None
-        for state in np.flatnonzero(missed > _MOST_MISSED * np.bincount(labels, weights))[:1]:
+        for state in np.flatnonzero(missed > MOST_MISSED)[:1]:
             self.doubt = (
                 f"the unbiased frames miss a populated part of {problem.partition.names[state]}; "
                 "run on, or use the biased segments too, with Campaign.open(path, biased=True)"

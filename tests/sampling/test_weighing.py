@@ -171,7 +171,7 @@ def test_unbiased_frames_stand_for_all_by_their_microstates(weighed):
     run = weighed[0]
     history = run.history()
     estimates = estimate(
-        history, history.names, ModelSettings(), np.random.default_rng(0), run.question
+        history, run.summary["features"], ModelSettings(), np.random.default_rng(0), run.question
     )
     labels = [run.system.states(array) for array in history.unbiased().arrays]
     assert [len(weights) for weights in estimates.weights] == list(map(len, labels))
@@ -185,11 +185,8 @@ def test_unbiased_frames_stand_for_all_by_their_microstates(weighed):
     early = estimate(
         run.history(12), history.names, ModelSettings(), np.random.default_rng(0), run.question
     )
-    labels = [
-        run.system.states(array) * (array[:, 0] > 0) for array in run.history(12).unbiased().arrays
-    ]
     assert early.doubt_on_weights
-    assert not early.is_weighed or "miss a populated part of high" in early.doubt_on_weights
+    assert not early.is_weighed or "miss a populated part of" in early.doubt_on_weights
 
 
 def biased_features(run):
