@@ -2,10 +2,10 @@
 
     python benchmarks/soak.py [--faults 200] [--small-disk DIR]
 
-Each round runs a short campaign to its end under random faults, and compares it with the same
-campaign left in peace. After every fault, each file that was committed before it must still be
-there, unchanged. With --small-disk, a folder on a small file system of its own (64 MB will do),
-the disk is really filled; otherwise a limit on file size stands in.
+Each round runs a short campaign that pulls, weighs and times, under random faults, and compares
+it with the same campaign left in peace. After every fault, each file that was committed before it
+must still be there, unchanged. With --small-disk, a folder on a small file system of its own (64 MB
+will do), the disk is really filled; otherwise a limit on file size stands in. Needs the dask extra.
 """
 
 import argparse
@@ -22,6 +22,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from distributed import Client, LocalCluster
+
 import adaptive_fs
 from adaptive_fs import Campaign
 from adaptive_fs.store.files import checksum
@@ -32,6 +34,11 @@ plugins = ["faulty.py"]
 structure = "alanine-dipeptide.pdb"
 forcefield = ["amber99sbildn.xml"]
 solvent = "vacuum"
+hydrogen_mass = "3 amu"
+equilibrate = "20 ps"
+[states]
+usual = "-180 < phi ALA2 < -50"
+rare = "40 < phi ALA2 < 100"
 [sampling]
 epochs = 30
 walkers = 8
@@ -41,9 +48,7 @@ checkpoint_interval = "2 ps"
 [execution]
 workers = 2
 platform = "Reference"
-patience = "6 s"
-[selector]
-name = "laplacian"
+patience = "30 s"
 """
 
 PLUGIN = """
@@ -77,10 +82,12 @@ FAULTS = {
     "worker killed": 12,
     "worker hangs": 1,
     "driver killed": 4,
+    "Dask worker, then driver killed": 1,
     "wall-time limit": 2,
     "disk full": 2,
-    "file truncated": 3,
-    "file altered": 3,
+    "file truncated": 2,
+    "file altered": 2,
+    "checksums deleted": 1,
     "plugin raises": 1,
     "plugin fails to import": 1,
     "moved, inputs deleted": 1,
@@ -104,10 +111,10 @@ class Round:
         (self.folder / "faulty.py").write_text(PLUGIN)
         (self.folder / "sitecustomize.py").write_text(BLOW_UPS)
 
-    def start(self, out=None, fault="", **options):
+    def start(self, out=None, fault="", arguments=(), **options):
         command = [sys.executable, "-m", "adaptive_fs", "run", "campaign.toml"]
         self.driver = subprocess.Popen(
-            [*command, "--out", out or self.out],
+            [*command, "--out", out or self.out, *arguments],
             cwd=self.folder,
             env=self.environment | {"SOAK_FAULT": fault},
             stdout=subprocess.DEVNULL,
@@ -171,16 +178,37 @@ class Round:
         filler.unlink()
         return bit
 
-    def damage(self, truncate):
+    def kill_on_dask(self):
+        """The workers outlive this driver, and finish their tasks with nobody to tell."""
         self.stop()
-        names = [name for name in self.committed if name.endswith((".trr", ".npz"))]
+        private = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+        private["worker_dashboard_address"] = "127.0.0.1:0"
+        private["preload"] = [str(self.folder / "sitecustomize.py")]
+        with (
+            LocalCluster(n_workers=2, threads_per_worker=1, **private) as cluster,
+            Client(cluster) as client,
+        ):
+            self.start(arguments=["--set", f"execution.scheduler={cluster.scheduler_address}"])
+            if not self.make_progress():
+                return self.finish()
+            victim = self.rng.choice(list(client.run(os.getpid).values()))
+            os.kill(victim, signal.SIGKILL)
+            self.make_progress()
+            return self.stop()
+
+    def damage(self, fault):
+        self.stop()
+        kinds = ("checksums.json",) if fault == "checksums deleted" else (".trr", ".npz", ".npy")
+        names = [name for name in self.committed if name.endswith(kinds)]
         if not names:
             return False
         file = self.out / self.rng.choice(names)
         content = bytearray(file.read_bytes())
         place = self.rng.randrange(len(content))
         content[place] ^= 0xFF
-        file.write_bytes(content[:place] if truncate else content)
+        file.write_bytes(content[:place] if fault == "file truncated" else content)
+        if fault == "checksums deleted":
+            file.unlink()
         self.start()
         assert self.finish(str(file)), f"{file} went unnoticed"
         command = [sys.executable, "-m", "adaptive_fs", "repair", self.out]
@@ -197,8 +225,10 @@ class Round:
             return self.make_progress() and self.stop(number)
         if fault == "disk full":
             return self.fill_the_disk()
-        if fault.startswith("file"):
-            return self.damage(truncate=fault == "file truncated")
+        if fault.startswith("Dask"):
+            return self.kill_on_dask()
+        if fault.startswith(("file", "checksums")):
+            return self.damage(fault)
         self.stop()
         if fault.startswith("plugin"):
             self.start(fault=fault)
@@ -220,21 +250,23 @@ class Round:
         self.write_inputs()
         self.start(self.folder / "calm")
         self.finish()
-        calm = Campaign.open(self.folder / "calm")
+        calm = Campaign.open(self.folder / "calm", biased=True)
         last_plan = max(calm.path.glob("epochs/*/plan")).relative_to(calm.path)
         while not (self.out / last_plan).exists() and tally.total() < wanted:
             fault = self.rng.choices(list(FAULTS), list(FAULTS.values()))[0]
             tally[fault] += self.inject(fault)
             self.check_nothing_is_lost()
+            print(f"{tally.total()}: {fault}", file=sys.stderr, flush=True)
         self.stop()
         self.start()
         self.finish()
         self.check_nothing_is_lost()
-        ours = Campaign.open(self.out)
+        ours = Campaign.open(self.out, biased=True)
         assert ours.plans() == calm.plans(), "the decisions differ"
         for first, second in zip(ours.trajectories(), calm.trajectories(), strict=True):
             assert (first.xyz == second.xyz).all(), "the coordinates differ"
-        return len(ours.segments()), len(list(self.out.glob("epochs/*/*/failure-*")))
+        purposes = Counter(start.purpose for start in ours.starts())
+        return purposes, len(list(self.out.glob("epochs/*/*/failure-*")))
 
 
 def is_at_work(pid):
@@ -247,7 +279,7 @@ def main():
     parser.add_argument("--small-disk", type=Path)
     parser.add_argument("--random-seed", type=int, default=0)
     args = parser.parse_args()
-    tally, segments, blow_ups, seed = Counter(), 0, 0, args.random_seed
+    tally, segments, blow_ups, seed = Counter(), Counter(), 0, args.random_seed
     while tally.total() < args.faults:
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -255,16 +287,17 @@ def main():
         ):
             one = Round(Path(folder), Path(home), seed, really_fill=bool(args.small_disk))
             try:
-                n_segments, n_blow_ups = one.run(tally, args.faults)
+                purposes, n_blow_ups = one.run(tally, args.faults)
             finally:
                 one.stop()
-        segments, blow_ups, seed = segments + n_segments, blow_ups + n_blow_ups, seed + 1
+        segments, blow_ups, seed = segments + purposes, blow_ups + n_blow_ups, seed + 1
         print(f"{tally.total()} faults so far", flush=True)
     for fault, count in [*tally.most_common(), ("walker blows up", blow_ups)]:
         print(f"{count:5d}  {fault}")
     campaigns = seed - args.random_seed
     print(
-        f"None of {segments} segments was lost; all {campaigns} campaigns equal their calm twins."
+        f"None of {segments.total()} segments was lost ({dict(segments)}); "
+        f"all {campaigns} campaigns equal their calm twins."
     )
 
 

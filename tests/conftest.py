@@ -9,6 +9,8 @@ from hypothesis import settings
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
+# Tests compare runs to the bit, which only processors allow.
+os.environ.update(CUDA_VISIBLE_DEVICES="", HIP_VISIBLE_DEVICES="-1")
 REPOSITORY = Path(__file__).parents[1]
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from adaptive_fs.config import MOST_EPOCHS
 from adaptive_fs.driver.schedule import make_schedule
 from adaptive_fs.driver.setup import Setup
-from adaptive_fs.driver.workers import choose_platform, platform_wishes
+from adaptive_fs.driver.workers import choose_here, platform_wishes
 from adaptive_fs.engine.dynamics import run_part
+from adaptive_fs.engine.gpus import GpuUnusable
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.store.system import PreparedSystem
@@ -47,10 +48,15 @@ def _trial(prepared: PreparedSystem, platform: PlatformChoice) -> None:
 def forecast(setup: Setup) -> Forecast:
     """Time this machine. Analysis and reference energies are not counted."""
     prepared, execution = setup.prepared, setup.config.execution
+    wishes = platform_wishes(setup) | {"name": execution.local_platform}
+    try:
+        record = choose_here(prepared, wishes, None)
+    except GpuUnusable:
+        if not execution.uses_dask:  # a login node's GPU is of no account
+            raise
+        record = choose_here(prepared, wishes | {"name": "CPU"}, None)
+    platform = PlatformChoice(**record["choice"])
     with LocalPool(1) as pool:
-        wishes = platform_wishes(setup) | {"name": execution.local_platform}
-        record = pool.submit(choose_platform, prepared, wishes, None).result()
-        platform = PlatformChoice(**record["choice"])
         pool.submit(_trial, prepared, platform).result()
     workers = (execution.workers or 1) if execution.uses_dask else platform.workers
     schedule = make_schedule(setup.sampling, prepared, platform.name)

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Iterator
 from concurrent.futures import wait
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
-from functools import partial
+from dataclasses import asdict, replace
 from typing import Any
 
 from adaptive_fs.cores import available_cores
 from adaptive_fs.driver.setup import Setup
-from adaptive_fs.engine import platforms
+from adaptive_fs.driver.sharing import share_gpus
+from adaptive_fs.engine import gpus, platforms
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.executors import Executor
 from adaptive_fs.executors.dask import dask_pool
@@ -21,28 +21,35 @@ log = logging.getLogger(__name__)
 
 SECONDS_BETWEEN_SIGNS_OF_LIFE = 600
 _MOST_SECONDS_TO_CHOOSE = 3600
+_MOST_NODES_TRIED = 3
+_MOST_ATOMS_TO_SUGGEST_MPS = 30_000
+
+Record = dict[str, Any]
+"""A ``choice`` with what it rests on: the ``wishes``, and the ``gpus`` that were found."""
 
 
 def choose_platform(
-    prepared: PreparedSystem, wishes: dict[str, Any], earlier: dict[str, Any] | None
-) -> dict[str, Any]:
-    """Return the record of a choice, made in a worker. An ``earlier`` one holds where it can."""
+    prepared: PreparedSystem, wishes: dict[str, Any], earlier: Record | None
+) -> Record:
+    """Choose, in a worker. An ``earlier`` choice holds for as long as the machine allows it."""
     wishes = {"cores": available_cores()} | wishes
-    request, displaced = dict(wishes), None
+    request = wishes | {"name": platforms.spelt(wishes["name"])}
+    gpu = gpus.find(request["name"]) if request["name"] in (None, *gpus.GPU_PLATFORMS) else None
+    found = gpu and [gpu.platform, gpu.devices, gpus.mps_is_running()]
+    record = {"wishes": wishes, "gpus": found, "warnings": gpu.warnings if gpu else []}
     if earlier:
-        settled = earlier.get("displaced") or earlier
-        choice = PlatformChoice(**settled["choice"])
-        if not platforms.is_available(choice):
-            # One run on a node without the GPU must not tie the campaign to the CPU for good.
-            displaced = None if wishes["name"] else settled
-        elif settled["wishes"] == wishes:
-            return settled
-        elif wishes["name"] in (None, choice.name):
-            # Another platform or number of threads gives other coordinates.
-            threads = wishes["threads"] or (1 if wishes["workers"] else choice.threads)
-            request |= {"name": choice.name, "threads": min(threads, wishes["cores"])}
-    chosen = platforms.choose_platform(prepared, **request)
-    return {"wishes": wishes, "choice": asdict(chosen), "displaced": displaced}
+        choice = PlatformChoice(**earlier["choice"])
+        if choice.on_gpu and not (gpu or request["name"]):
+            record["warnings"] = [f"The campaign ran on {choice.name}, but there is no GPU here"]
+        elif earlier.get("gpus") == found and choice.name in gpus.installed_platforms():
+            left_one_out = gpu and choice.on_gpu and choice.devices != gpu.devices
+            if earlier["wishes"] == wishes and not left_one_out:
+                return earlier | record
+            if request["name"] in (None, choice.name):
+                # Another platform or number of threads gives other coordinates.
+                threads = wishes["threads"] or (1 if wishes["workers"] else choice.threads)
+                request |= {"name": choice.name, "threads": min(threads, wishes["cores"])}
+    return record | {"choice": asdict(platforms.choose_platform(prepared, gpu=gpu, **request))}
 
 
 def platform_wishes(setup: Setup) -> dict[str, Any]:
@@ -59,38 +66,58 @@ def platform_wishes(setup: Setup) -> dict[str, Any]:
     return wishes
 
 
+def choose_here(prepared: PreparedSystem, wishes: dict[str, Any], earlier: Record | None) -> Record:
+    """Choose for this machine, with as many workers to each GPU as pays."""
+    with LocalPool(1) as probe:
+        task = choose_platform, prepared, wishes, earlier
+        record = probe.submit(*task, patience=_MOST_SECONDS_TO_CHOOSE).result()
+    choice = PlatformChoice(**record["choice"])
+    if choice.on_gpu and not wishes["workers"] and not record.get("is_shared"):
+        choice = share_gpus(prepared, choice, wishes["walkers"], record["wishes"]["cores"])
+        record |= {"choice": asdict(choice), "is_shared": True}
+    for warning in record["warnings"]:
+        log.warning("%s", warning)
+    is_small = prepared.n_atoms < _MOST_ATOMS_TO_SUGGEST_MPS
+    if choice.name == "CUDA" and is_small and not gpus.mps_is_running():
+        log.info("Walkers this small can share a GPU under MPS: nvidia-cuda-mps-control -d")
+    return record
+
+
+def _choose_on_cluster(pool: Executor, *question: Any) -> Record:
+    """Ask a worker, and others if its GPU is unusable: that may be the fault of one node."""
+    for tries_left in reversed(range(min(pool.size, _MOST_NODES_TRIED))):
+        future = pool.submit(choose_platform, *question)
+        while not future.done():
+            log.info("Waiting for the cluster's first worker")
+            wait([future], timeout=SECONDS_BETWEEN_SIGNS_OF_LIFE)
+        if not (tries_left and isinstance(future.exception(), gpus.GpuUnusable)):
+            break
+        log.warning("Trying another worker: %s", future.exception())
+    for warning in future.result()["warnings"]:
+        log.warning("%s", warning)
+    return future.result()
+
+
 @contextmanager
 def start_workers(setup: Setup) -> Iterator[tuple[Executor, PlatformChoice]]:
     execution, directory = setup.config.execution, setup.directory
-    earlier = directory.read_last_run().get("platform")
-    choose = partial(choose_platform, setup.prepared, platform_wishes(setup), earlier)
+    question = setup.prepared, platform_wishes(setup), directory.read_last_run().get("platform")
     with ExitStack() as stack:
         pool: Executor
         if execution.uses_dask:
             pool = stack.enter_context(dask_pool(execution, directory.cache))
-            future = pool.submit(choose)
-            while not future.done():
-                log.info("Waiting for the cluster's first worker")
-                wait([future], timeout=SECONDS_BETWEEN_SIGNS_OF_LIFE)
-            record = future.result()
+            record = _choose_on_cluster(pool, *question)
             choice = PlatformChoice(**record["choice"])
+            # Nodes differ, so OpenMM takes the best GPU that each job can see.
+            anywhere = {k: v for k, v in choice.properties.items() if not k.endswith("Index")}
+            choice = replace(choice, properties=anywhere)
             log.info("Running on %s, on a Dask cluster", choice.name)
         else:
-            with LocalPool(1) as probe:
-                record = probe.submit(choose, patience=_MOST_SECONDS_TO_CHOOSE).result()
+            record = choose_here(*question)
             choice = PlatformChoice(**record["choice"])
             environments = platforms.worker_environments(choice)
             local = LocalPool(choice.workers, choice.threads, environments, choice.name == "CPU")
             pool = stack.enter_context(local)
-            log.info(
-                "Running on %s: %d × %d (workers × threads)",
-                choice.name,
-                choice.workers,
-                choice.threads,
-            )
-        if displaced := record["displaced"]:
-            log.warning(
-                "The campaign's platform, %s, is not available here", displaced["choice"]["name"]
-            )
+            log.info("Running on %s", choice)
         directory.update_last_run(platform=record)
         yield pool, choice

@@ -20,7 +20,8 @@ _SIGNS_OF_EXPLOSION = re.compile(r"\bnan\b|periodic box size has decreased|const
 
 def is_explosion(error: Exception) -> bool:
     """Say whether an exception of OpenMM's lays the blame on the coordinates."""
-    return bool(_SIGNS_OF_EXPLOSION.search(str(error)))
+    # A GPU's own errors begin so, and may name an array or a kernel of the constraints.
+    return not str(error).startswith("Error ") and bool(_SIGNS_OF_EXPLOSION.search(str(error)))
 
 
 class BlowUp(SimulationError):

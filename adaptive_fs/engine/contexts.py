@@ -1,5 +1,6 @@
 """Making OpenMM Contexts with random streams of their own, and reading them as arrays."""
 
+import os
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 import openmm
 
 from adaptive_fs.biases import Bias
+from adaptive_fs.cores import DEVICE_VARIABLE
 from adaptive_fs.engine.bias_force import bias_force
 from adaptive_fs.engine.python_force import require_loadable
 from adaptive_fs.molecules.boxes import reduce_box
@@ -94,7 +96,10 @@ def new_context(
     if box is not None and np.tril(box, -1).any():
         _allow_triclinic(loaded.system)
     chosen = openmm.Platform.getPlatformByName(platform)
-    return openmm.Context(loaded.system, integrator, chosen, dict(properties)), integrator
+    properties = dict(properties)
+    if "DeviceIndex" in properties:
+        properties["DeviceIndex"] = os.environ.get(DEVICE_VARIABLE, properties["DeviceIndex"])
+    return openmm.Context(loaded.system, integrator, chosen, properties), integrator
 
 
 def place(context: openmm.Context, snapshot: Snapshot) -> None:

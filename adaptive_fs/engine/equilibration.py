@@ -12,7 +12,7 @@ from adaptive_fs.store.system import PreparedSystem
 from adaptive_fs.values import Snapshot
 
 _IN_SOLVENT_PS = 100.0
-"""The customary length. The density of new water levels out within a third of it."""
+"""The customary length. In a small box, the density of new water levels out within 20 ps."""
 _WITHOUT_SOLVENT_PS = 10.0
 """Ten relaxation times of the default thermostat."""
 _STIFFNESS = 1000.0

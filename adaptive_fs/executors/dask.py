@@ -1,25 +1,26 @@
 """Workers on a Dask cluster that shares the campaign's file system."""
 
+import logging
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from adaptive_fs.errors import InputError, one_line
+from adaptive_fs.errors import InputError, SimulationError, one_line
 from adaptive_fs.executors import heartbeat
+from adaptive_fs.executors.jobs import Jobs
 from adaptive_fs.executors.local import THREAD_VARIABLES, WorkerLost
-from adaptive_fs.executors.settings import ClusterSettings, ExecutionSettings
+from adaptive_fs.executors.settings import ExecutionSettings
 
-_CLUSTER_CLASSES = {
-    "slurm": "SLURMCluster",
-    "pbs": "PBSCluster",
-    "lsf": "LSFCluster",
-    "sge": "SGECluster",
-}
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+_FAILED_ON = "failed_on_worker"
 # OpenMM's barostat and Reference platform draw on one generator for the whole process.
 _one_task_at_a_time = threading.Lock()
 
@@ -43,19 +44,30 @@ def _run_task(
             ).start()
         try:
             return function(*args)
+        except SimulationError as error:
+            from distributed import get_worker
+
+            setattr(error, _FAILED_ON, get_worker().address)
+            raise
         finally:
             done.set()
 
 
 class DaskPool:
-    """Hands tasks to a Dask client, with the same ``submit`` as the local pool."""
+    """Hands tasks to a Dask client, with the same ``submit`` as the local pool.
 
-    def __init__(self, client: Any, workers: int, threads: int) -> None:
+    ``replaces_workers`` says that a new job will take the place of a worker that is retired.
+    """
+
+    def __init__(self, client: Any, workers: int, threads: int, replaces_workers: bool) -> None:
         self.size = workers
         self._client = client
         self._threads = threads
+        self._replaces_workers = replaces_workers
         # Dask forgets a task once nothing refers to its future.
-        self._in_flight: set[Any] = set()
+        self._in_flight: dict[Future[Any], Any] = {}
+        self._failure: Exception | None = None
+        self._lock = threading.Lock()
 
     def submit(
         self,
@@ -64,26 +76,51 @@ class DaskPool:
         patience: float | None = None,
         background: bool = False,
     ) -> Future[Any]:
-        from distributed import KilledWorker
-
         future: Future[Any] = Future()
         future.set_running_or_notify_cancel()
-
-        def relay(remote: Any) -> None:
-            try:
-                future.set_result(remote.result())
-            except KilledWorker:
-                future.set_exception(WorkerLost("the Dask workers that ran it died"))
-            except BaseException as error:
-                lost = WorkerLost(f"Dask dropped it ({one_line(error)})")
-                future.set_exception(error if remote.status == "error" else lost)
-            self._in_flight.discard(remote)
-
         task = _Call(function, args, self._threads, patience)
-        remote = self._client.submit(task, pure=False, priority=-1 if background else 0)
-        self._in_flight.add(remote)
-        remote.add_done_callback(relay)
+        with self._lock:
+            if self._failure:
+                raise self._failure
+            remote = self._client.submit(task, pure=False, priority=-1 if background else 0)
+            self._in_flight[future] = remote
+        remote.add_done_callback(partial(self._relay, future))
         return future
+
+    def _relay(self, future: Future[Any], remote: Any) -> None:
+        from distributed import KilledWorker
+
+        try:
+            settle = partial(future.set_result, remote.result())
+        except KilledWorker:
+            settle = partial(future.set_exception, WorkerLost("the Dask workers that ran it died"))
+        except BaseException as error:
+            if address := getattr(error, _FAILED_ON, None):
+                self._retire(address)
+            lost = WorkerLost(f"Dask dropped it ({one_line(error)})")
+            settle = partial(future.set_exception, error if remote.status == "error" else lost)
+        with self._lock:
+            if self._in_flight.pop(future, None) is not None:
+                settle()
+
+    def _retire(self, address: str) -> None:
+        """Keep a worker whose GPU has failed from failing every task, unless it is the last."""
+        with suppress(Exception):  # it may be gone already, or the client closed
+            workers = self._client.nthreads()
+            if address in workers and (self._replaces_workers or len(workers) > 1):
+                log.warning("Retiring the worker at %s, whose platform failed", address)
+                self._client.retire_workers([address], close_workers=True)
+
+    def watch(self, jobs: Jobs, closing: threading.Event) -> None:
+        """Fail every task, present and to come, once the cluster cannot get a worker."""
+        try:
+            while not closing.wait(_SECONDS_BETWEEN_LOOKS):
+                jobs.watch()
+        except Exception as error:
+            with self._lock:
+                self._failure = error
+                while self._in_flight:
+                    self._in_flight.popitem()[0].set_exception(error)
 
 
 class _Call:
@@ -94,34 +131,6 @@ class _Call:
 
     def __call__(self) -> Any:
         return _run_task(*self._arguments)
-
-
-def _start_cluster(settings: ClusterSettings, threads: int, shared_folder: Path) -> Any:
-    import dask_jobqueue
-
-    options = {
-        # One task to a job; the job's other cores are that task's threads.
-        "cores": 1,
-        "processes": 1,
-        "job_cpu" if settings.kind == "slurm" else "ncpus": threads,
-        # TLS with throwaway certificates, and no dashboard: clusters have other users.
-        "security": True,
-        "shared_temp_directory": str(shared_folder),
-    }
-    if settings.kind in ("pbs", "sge"):
-        del options["ncpus"]  # these take the cores in resource_spec
-    cluster_class = getattr(dask_jobqueue, _CLUSTER_CLASSES[settings.kind])
-    theirs = settings.model_extra or {}
-    unseen = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    scheduler = {"scheduler_options": unseen | theirs.get("scheduler_options", {})}
-    return cluster_class(**options | theirs | scheduler)
-
-
-def _try_a_job(cluster: Any) -> None:
-    """Submit and cancel one job. Dask would only log a refusal, and then wait for ever."""
-    job = cluster.job_cls(cluster.scheduler_address, **cluster.new_spec["options"])
-    cluster.sync(job.start)
-    cluster.sync(job.close)
 
 
 def require_dask(execution: ExecutionSettings) -> None:
@@ -143,15 +152,19 @@ def dask_pool(execution: ExecutionSettings, shared_folder: Path) -> Iterator[Das
 
     workers, threads = execution.workers or 1, execution.threads or 1
     with ExitStack() as stack:
+        jobs, target = None, execution.scheduler
         try:
-            target = execution.scheduler
             if execution.cluster:
-                shared_folder.mkdir(exist_ok=True)
-                target = _start_cluster(execution.cluster, threads, shared_folder)
-                _try_a_job(stack.enter_context(target))
-                # Unlike a fixed scale, this replaces the jobs that reach their wall time.
-                target.adapt(minimum=workers, maximum=workers)
+                jobs = Jobs(execution.cluster, threads, shared_folder)
+                target = stack.enter_context(jobs.cluster)
+                jobs.start(workers)
             client = stack.enter_context(Client(target, set_as_default=False))
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"execution: the cluster did not start: {one_line(error)}") from error
-        yield DaskPool(client, execution.workers or max(len(client.nthreads()), 1), threads)
+        size = execution.workers or max(len(client.nthreads()), 1)
+        pool = DaskPool(client, size, threads, replaces_workers=jobs is not None)
+        if jobs:
+            closing = threading.Event()
+            threading.Thread(target=pool.watch, args=(jobs, closing), daemon=True).start()
+            stack.callback(closing.set)
+        yield pool

@@ -5,21 +5,26 @@ their workers outlive a killed parent and run the user's script again on start-u
 """
 
 import itertools
+import logging
 import os
 import queue
 import socket
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
-from adaptive_fs.cores import available_cores
+from adaptive_fs.cores import DEVICE_VARIABLE, available_cores
 from adaptive_fs.errors import AdaptiveFSError, SimulationError
 
+log = logging.getLogger(__name__)
+
+_FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 10.0, 3600.0
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -39,6 +44,19 @@ class _Task:
     args: tuple[Any, ...]
     patience: float | None
     future: Future[Any]
+
+
+@dataclass
+class _Device:
+    """What the workers with one environment share. It rests after a failure, longer each time."""
+
+    environment: Mapping[str, str]
+    next_rest: float = _FIRST_REST_SECONDS
+    rests_until: float = 0.0
+
+    @property
+    def rest_left(self) -> float:
+        return max(self.rests_until - time.monotonic(), 0.0)
 
 
 class _Worker:
@@ -81,7 +99,8 @@ class _Worker:
 class LocalPool:
     """Runs module-level functions in ``workers`` processes of ``threads`` threads each.
 
-    ``environments`` adds variables for each worker in turn, such as the GPU that it may see.
+    ``environments`` adds variables for each worker in turn, such as the GPU that it is to use.
+    Where a worker or its platform fails, those with other environments take over for a while.
     With ``pin``, workers that together fill the machine each keep to their own cores: OpenMM's
     CPU platform hands every step to another thread, which is slow when that is on another core.
     Leaving the ``with`` block kills the workers and cancels what has not run.
@@ -104,13 +123,12 @@ class LocalPool:
         self._tickets = itertools.count()
         self._workers: dict[int, _Worker] = {}
         self._lock = threading.Lock()
-        self._closed = False
+        self._closed = threading.Event()
+        self._devices = [
+            _Device({**limits, **environment}) for environment in environments[:workers]
+        ]
         self._threads = [
-            threading.Thread(
-                target=self._serve,
-                args=(slot, {**limits, **environments[slot % len(environments)]}),
-                daemon=True,
-            )
+            threading.Thread(target=self._serve, args=(slot,), daemon=True)
             for slot in range(workers)
         ]
         for thread in self._threads:
@@ -132,28 +150,52 @@ class LocalPool:
         self._tasks.put((int(background), next(self._tickets), task))
         return task.future
 
-    def _serve(self, slot: int, environment: Mapping[str, str]) -> None:
-        while task := self._tasks.get()[2]:
-            if self._closed:
+    def _serve(self, slot: int) -> None:
+        device = self._devices[slot % len(self._devices)]
+        while task := (entry := self._tasks.get())[2]:
+            if self._closed.is_set():
                 task.future.cancel()
-            if not task.future.set_running_or_notify_cancel():
+            elif rest := device.rest_left:
+                self._tasks.put(entry)
+                self._closed.wait(rest)
+                continue
+            if not (task.future.running() or task.future.set_running_or_notify_cancel()):
                 continue
             try:
-                kind, value = self._worker(slot, environment).run(task)
+                kind, value = self._worker(slot, device.environment).run(task)
             except Exception as error:
                 kind, value = "error", error
                 self._retire(slot)
-            if isinstance(value, SimulationError):  # a failed GPU stays failed for its process
-                self._retire(slot)
+            if isinstance(value, SimulationError | WorkerLost):
+                self._retire(slot)  # a failed GPU stays failed for its process
+                if self._rest(device, value):
+                    self._tasks.put(entry)
+                    continue
             if kind == "error":
                 task.future.set_exception(value)
             else:
+                device.next_rest = _FIRST_REST_SECONDS
                 task.future.set_result(value)
         self._retire(slot)
 
+    def _rest(self, device: _Device, failure: Exception) -> bool:
+        """Take a device out of use for a while, unless it is the last. Say whether it rests."""
+        with self._lock:
+            others = (other for other in self._devices if other is not device)
+            if self._closed.is_set() or all(other.rest_left for other in others):
+                return False
+            if not device.rest_left:
+                log.warning(
+                    "The others take over from GPU %s for %.0f s, since %s",
+                    *(device.environment.get(DEVICE_VARIABLE), device.next_rest, failure),
+                )
+                device.rests_until = time.monotonic() + device.next_rest
+                device.next_rest = min(2 * device.next_rest, _LONGEST_REST_SECONDS)
+            return True
+
     def _worker(self, slot: int, environment: Mapping[str, str]) -> _Worker:
         with self._lock:
-            if self._closed:
+            if self._closed.is_set():
                 raise WorkerLost("the pool was closed")
             if slot not in self._workers:
                 self._workers[slot] = _Worker(environment, self._cores[slot :: self.size])
@@ -170,7 +212,7 @@ class LocalPool:
 
     def __exit__(self, *exception: object) -> None:
         with self._lock:
-            self._closed = True
+            self._closed.set()
             for worker in self._workers.values():
                 worker.process.kill()
         for _ in self._threads:

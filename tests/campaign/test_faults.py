@@ -8,9 +8,7 @@ import pytest
 from adaptive_fs import Campaign
 from adaptive_fs.driver import walker as walker_module
 from adaptive_fs.driver.repair import repair
-from adaptive_fs.driver.walker import Walker, load_system
-from adaptive_fs.driver.workers import choose_platform
-from adaptive_fs.engine import platforms
+from adaptive_fs.driver.walker import Walker
 from adaptive_fs.engine.dynamics import run_part
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.errors import DamagedFile, PluginError, SimulationError
@@ -127,17 +125,6 @@ def test_frames_outlive_a_checkpoint_that_cannot_be_made_again(finished, referen
     alter(finished / PART / "end.npz")
     assert "its frames are kept" in mend(finished)
     assert outcome(finished) == outcome(reference.path)
-
-
-def test_a_run_without_the_gpu_does_not_tie_the_campaign_to_the_cpu(reference, monkeypatch):
-    prepared = load_system(CampaignDirectory(reference.path))[0]
-    wishes = {"name": None, "workers": None, "threads": None, "walkers": 2, "cores": 2}
-    on_gpu = {"wishes": wishes, "choice": vars(PlatformChoice("CUDA", {}, 1, 1, 1e-4))}
-    monkeypatch.setattr(platforms, "is_available", lambda choice: choice.name != "CUDA")
-    meanwhile = choose_platform(prepared, wishes, on_gpu)
-    assert meanwhile["choice"]["name"] == "Reference"
-    monkeypatch.setattr(platforms, "is_available", lambda choice: True)
-    assert choose_platform(prepared, wishes, meanwhile) == on_gpu
 
 
 def test_a_damaged_copy_of_the_structure_does_not_end_the_campaign(finished):

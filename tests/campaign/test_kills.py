@@ -11,6 +11,7 @@ from adaptive_fs import Campaign
 
 needs_proc = pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="needs Linux's /proc")
 LONG = ["--set", "sampling.length=10 ns", "--set", "sampling.checkpoint_interval=10 ps"]
+STATES = '[states]\nusual = "-180 < phi ALA2 < -50"\nrare = "40 < phi ALA2 < 100"\n'
 
 STIFF_REFERENCE = """
 from pathlib import Path
@@ -45,7 +46,7 @@ def parts(out):
 
 
 def test_repeated_sigkill_changes_nothing(start_driver, write_config, wait_until, outcome):
-    config = write_config('[energy.reference]\nname = "springs"', STIFF_REFERENCE)
+    config = write_config(f'{STATES}[energy.reference]\nname = "springs"', STIFF_REFERENCE)
     calm = Campaign.create(config, config.with_name("calm")).run()
     out, moments, kills = config.with_name("out"), random.Random(0), 0
 
@@ -64,7 +65,7 @@ def test_repeated_sigkill_changes_nothing(start_driver, write_config, wait_until
         kills += 1
     assert driver.returncode == 0, driver.stdout.read()
     assert kills >= 3
-    assert calm.energies()
+    assert calm.energies() and any(start.bias for start in calm.with_biased().starts())
     assert outcome(out) == outcome(calm.path)
     assert not list(out.rglob(".unfinished-*"))
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from adaptive_fs.engine import gpus, platforms
-from adaptive_fs.engine.platforms import PlatformChoice, choose_platform, worker_environments
+from adaptive_fs.engine.platforms import PlatformChoice, choose_platform
 from adaptive_fs.errors import InputError
 
 
@@ -25,7 +25,7 @@ def test_the_choice_follows_the_system(prepare, in_vacuum, in_water, monkeypatch
     systems = in_vacuum, prepare(implicit_model="gbn2"), in_water
     choices = [choose(prepared) for prepared in systems]
     assert [choice.name for choice in choices] == ["Reference", "CPU", "CPU"]
-    assert all(choice.seconds_per_step > 0 and platforms.is_available(choice) for choice in choices)
+    assert all(choice.seconds_per_step > 0 for choice in choices)
     assert PlatformChoice(**json.loads(json.dumps(asdict(choices[2])))) == choices[2]
     assert affinity(0) == before
 
@@ -53,25 +53,6 @@ def test_cores_go_to_workers_first(in_water, monkeypatch, wishes, workers, threa
     choice = choose(in_water, name="cpu", **wishes)
     assert (choice.workers, choice.threads) == (workers, threads)
     assert choice.properties["Threads"] == str(threads)
-
-
-def test_workers_spread_over_the_visible_gpus(in_water, monkeypatch):
-    monkeypatch.setattr(gpus, "installed_platforms", lambda: ["Reference", "CPU", "CUDA"])
-    monkeypatch.setattr(gpus, "opens", lambda _, options: int(options.get("DeviceIndex", 0)) < 3)
-    pretend(monkeypatch, {"CUDA": 0.01, "CPU": 1, "Reference": 9})
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    on_three = choose(in_water)
-    assert (on_three.name, on_three.workers) == ("CUDA", 3)
-
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, GPU-ab,-1,7")
-    assert not platforms.is_available(on_three)
-    visible = [each["CUDA_VISIBLE_DEVICES"] for each in worker_environments(choose(in_water))]
-    assert visible == ["5", "GPU-ab"]
-
-    monkeypatch.setattr(gpus, "opens", lambda *_: False)
-    assert choose(in_water).name == "CPU"
-    with pytest.raises(InputError, match="no device that works"):
-        choose(in_water, name="CUDA")
 
 
 def test_an_unknown_platform_is_refused(in_vacuum):
