@@ -7,9 +7,9 @@ if TYPE_CHECKING:
     from adaptive_fs.campaign import Campaign as Campaign
     from adaptive_fs.energy.surrogate import EnergySurrogate as EnergySurrogate
     from adaptive_fs.errors import AdaptiveFSError as AdaptiveFSError
-    from adaptive_fs.external.own_loop import suggest_starts as suggest_starts
     from adaptive_fs.hookspecs import Provider as Provider
     from adaptive_fs.hookspecs import hookimpl as hookimpl
+    from adaptive_fs.io.folders import HtmdFolders as HtmdFolders
     from adaptive_fs.kinetics.support import Interval as Interval
     from adaptive_fs.options import InputFile as InputFile
     from adaptive_fs.report.campaign import write_report as write_report
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from adaptive_fs.selection.estimator import LaplacianGA as LaplacianGA
     from adaptive_fs.selection.scorer import GMRQScorer as GMRQScorer
     from adaptive_fs.values import Start as Start
+    from adaptive_fs.workflows.suggest.own_loop import suggest_starts as suggest_starts
+    from adaptive_fs.workflows.suggest.projection import ChosenFeatures as ChosenFeatures
+    from adaptive_fs.workflows.suggest.projection import choose_features as choose_features
 
 # Loaded on first use, so that `adaptive-fs status` does not wait for OpenMM and numba.
 _MODULES = {
@@ -32,7 +35,10 @@ _MODULES = {
     "Start": "values",
     "hookimpl": "hookspecs",
     "write_report": "report.campaign",
-    "suggest_starts": "external.own_loop",
+    "suggest_starts": "workflows.suggest.own_loop",
+    "choose_features": "workflows.suggest.projection",
+    "ChosenFeatures": "workflows.suggest.projection",
+    "HtmdFolders": "io.folders",
 }
 __all__ = list(_MODULES)
 

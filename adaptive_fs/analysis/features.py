@@ -1,4 +1,4 @@
-"""Computes a segment's features with the configured featurizers, and serves them lazily."""
+"""Computes features with the configured featurizers, and serves them lazily."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ import mdtraj as md
 import numpy as np
 
 from adaptive_fs.biases import Definition
-from adaptive_fs.errors import PluginError
+from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.executors.heartbeat import heartbeat
 from adaptive_fs.features.combine import combine
 from adaptive_fs.hookspecs import FEATURIZER
@@ -59,13 +59,13 @@ def _copy_sharing_topology(trajectory: md.Trajectory) -> md.Trajectory:
 
 
 def featurize(stages: Sequence[Stage], trajectory: md.Trajectory) -> Features:
+    """Return the checked float32 (frames, features) of all ``stages``, side by side."""
     return combine([_checked(stage, trajectory) for stage in stages])
 
 
-def feature_key(stages: Sequence[Stage], files: FileFinder) -> str:
-    """Name a set of featurizers by options and code, so that an edit cannot meet a stale cache."""
-    recipe = [(stage.settings(files), stage.code_digest()) for stage in stages]
-    return hashlib.sha256(json.dumps(recipe, sort_keys=True).encode()).hexdigest()[:16]
+def digest(value: object) -> str:
+    """Return a short name that changes when a JSON value does."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
@@ -80,12 +80,20 @@ class FeatureRecipe:
     def of(
         cls, stages: Sequence[Stage], plugin_files: Sequence[PluginFile], files: FileFinder
     ) -> "FeatureRecipe":
-        tables = json.dumps([stage.settings() for stage in stages])
-        return cls(feature_key(stages, files), tables, tuple(plugin_files))
+        """The key covers options and code, so that an edit cannot meet a stale cache."""
+        key = digest([(stage.settings(files), stage.code_digest()) for stage in stages])[:16]
+        return cls(key, json.dumps([stage.settings() for stage in stages]), tuple(plugin_files))
+
+    def featurize(self, trajectory: md.Trajectory, root: Path = Path()) -> Features:
+        """Return the (frames, features). Files among the options are relative to ``root``."""
+        features = featurize(_build_featurizers(self, root), trajectory)
+        if not features.names:
+            raise InputError("features: these featurizers find nothing here; choose others")
+        return features
 
 
 @lru_cache(maxsize=4)
-def build_featurizers(recipe: FeatureRecipe, root: Path) -> list[Stage]:
+def _build_featurizers(recipe: FeatureRecipe, root: Path) -> list[Stage]:
     registry = Registry(recipe.plugin_files)
     tables = json.loads(recipe.tables)
     return [registry.build(FEATURIZER, table, "features", FileFinder(root)) for table in tables]
@@ -105,12 +113,11 @@ class SegmentFeatures:
         return FeatureCache(self.directory, self.recipe.key)
 
     def compute(self, segment: Segment) -> Features:
-        stages = build_featurizers(self.recipe, self.directory.root)
         pieces = []
         for part in segment.parts:
             heartbeat()
             trajectory = read_trajectory([part], self.topology, self.frame_interval)
-            pieces.append(featurize(stages, trajectory))
+            pieces.append(self.recipe.featurize(trajectory, self.directory.root))
         return Features(pieces[0].names, np.concatenate([piece.values for piece in pieces]))
 
     def definitions(self, frame: md.Trajectory) -> dict[str, Definition]:
@@ -138,23 +145,23 @@ class SegmentFeatures:
 
 
 class FeatureArrays:
-    """The (frames, features) array of each segment. Past a budget they stay on disk."""
+    """The (frames, features) array of each segment. Past ``budget`` bytes they stay on disk."""
 
-    def __init__(self, recipe: FeatureRecipe) -> None:
+    def __init__(self, recipe: FeatureRecipe, budget: int = _MOST_BYTES_IN_MEMORY) -> None:
         self.names: Sequence[str] = ()
         self._recipe = recipe
         self._readers: list[Callable[[], np.ndarray]] = []
         self._in_memory: dict[int, np.ndarray] = {}
-        self._bytes = 0
+        self._room = budget
 
     def append(self, segment: object, read: Callable[[], Features]) -> None:
         """Add the features that ``read`` gives. ``segment`` names them in messages."""
         self._readers.append(partial(self._read, segment, read))
         values = self._readers[-1]()
         # Analysis scans all segments in turn, which would defeat a least-recently-used rule.
-        if self._bytes + values.nbytes <= _MOST_BYTES_IN_MEMORY:
+        if values.nbytes <= self._room:
             self._in_memory[len(self._readers) - 1] = values
-            self._bytes += values.nbytes
+            self._room -= values.nbytes
 
     def _read(self, segment: object, read: Callable[[], Features]) -> np.ndarray:
         names, values = read()

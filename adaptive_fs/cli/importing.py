@@ -6,10 +6,18 @@ from typing import Annotated
 
 import typer
 
-from adaptive_fs.cli.arguments import Assignments
+from adaptive_fs.cli.arguments import (
+    Assignments,
+    FrameInterval,
+    IgnoreTimes,
+    QuestionKind,
+    SoluteSelection,
+    States,
+    Top,
+    config_overrides,
+)
 from adaptive_fs.cli.progress import show_progress
 from adaptive_fs.cli.run import Out
-from adaptive_fs.cli.suggest import FrameInterval, SoluteSelection, Top
 
 
 def import_runs(
@@ -24,12 +32,14 @@ def import_runs(
     ] = None,
     frame_interval: FrameInterval = None,
     assignments: Assignments = None,
+    ignore_times: IgnoreTimes = False,
+    state: States = None,
+    question: QuestionKind = None,
     top: Top = None,
     solute: SoluteSelection = None,
 ) -> None:
     """Make another program's runs the first epochs of a new campaign."""
-    from adaptive_fs.config import parse_assignments
-    from adaptive_fs.external.importing import import_campaign
+    from adaptive_fs.workflows.importing import import_campaign
 
     try:
         with show_progress() as listener:
@@ -37,10 +47,11 @@ def import_runs(
                 sources,
                 out,
                 config=config,
-                overrides=parse_assignments(assignments or []),
+                overrides=config_overrides(assignments, state, question),
                 frame_interval=frame_interval,
                 top=top,
                 solute=solute,
+                ignore_times=ignore_times,
                 progress=listener,
             )
     except KeyboardInterrupt:

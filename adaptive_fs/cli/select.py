@@ -3,12 +3,21 @@
 import json
 import os
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from adaptive_fs.cli.arguments import AsJson, option
+from adaptive_fs.cli.arguments import (
+    AsJson,
+    FrameInterval,
+    IgnoreTimes,
+    QuestionKind,
+    States,
+    config_overrides,
+    option,
+)
 from adaptive_fs.errors import InputError
 
 
@@ -23,17 +32,10 @@ def select(
         option("A featurizer; repeat for more. Default: those that suit.", "NAME"),
     ] = None,
     names: Annotated[Path | None, option("Names of array columns, a line each.", "FILE")] = None,
-    state: Annotated[
-        list[str] | None,
-        option('A state to tell apart, like "folded: q(native) > 0.8"; repeat for more.', "STATE"),
-    ] = None,
-    question: Annotated[
-        str | None,
-        option("'states' for the slowest motions. Default: 'binding', with one ligand.", "KIND"),
-    ] = None,
-    frame_interval: Annotated[
-        str | None, option('Time between stored frames, like "0.1 ns".', "TIME")
-    ] = None,
+    state: States = None,
+    question: QuestionKind = None,
+    frame_interval: FrameInterval = None,
+    ignore_times: IgnoreTimes = False,
     lag: Annotated[
         str | None,
         option("Frames, or a time. Default: 1 for states, else a fortieth of a run.", "LAG"),
@@ -70,7 +72,7 @@ def select(
     as_json: AsJson = False,
 ) -> None:
     """Choose the best features of existing trajectories."""
-    from adaptive_fs.config import parse_assignments, read_config
+    from adaptive_fs.config import read_config
     from adaptive_fs.options import validate
     from adaptive_fs.report.selection import selection_page
     from adaptive_fs.workflows.select.command import SelectOptions, select_from_files
@@ -82,6 +84,7 @@ def select(
         lag=lag,
         stride=stride,
         periodic=periodic,
+        ignore_times=ignore_times,
         dim=dim,
         n_clusters=n_clusters,
         n_timescales=n_timescales,
@@ -94,15 +97,11 @@ def select(
     overrides = {f"selector.{key}": value for key, value in choices.items()}
     if features:
         overrides["features"] = [{"name": n.strip()} for word in features for n in word.split(",")]
-    overrides |= _given(question=question, states=_states(state) if state else None)
-    overrides |= parse_assignments(assignments or [])
+    overrides |= config_overrides(assignments, state, question)
     out = _result_file(out.expanduser())
-    result = select_from_files(
-        files,
-        validate(SelectOptions, typed),
-        *read_config(config, overrides),
-        _show_progress,
-    )
+    with redirect_stdout(sys.stderr):  # plugins may print
+        options = validate(SelectOptions, typed)
+        result = select_from_files(files, options, *read_config(config, overrides), _show_progress)
     _show_progress("")
     result.save(out)
     page = selection_page(result).save(out.with_suffix(".html"))
@@ -114,19 +113,6 @@ def select(
 
 def _given(**options: Any) -> dict[str, Any]:
     return {key: value for key, value in options.items() if value is not None}
-
-
-def _states(typed: list[str]) -> dict[str, str]:
-    states = {}
-    for text in typed:
-        name, colon, condition = (part.strip() for part in text.partition(":"))
-        # A colon in brackets belongs to a chain's name.
-        if not (name and colon) or "(" in name:
-            raise InputError(f"--state '{text}' is not of the form \"folded: q(native) > 0.8\"")
-        if name in states:
-            raise InputError(f"--state '{name}' is given twice; join its conditions with 'or'")
-        states[name] = condition
-    return states
 
 
 def _result_file(out: Path) -> Path:

@@ -12,24 +12,23 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from adaptive_fs.cli.arguments import AsJson, Assignments
+from adaptive_fs.cli.arguments import (
+    AsJson,
+    Assignments,
+    FrameInterval,
+    IgnoreTimes,
+    QuestionKind,
+    SoluteSelection,
+    States,
+    Top,
+    config_overrides,
+)
 from adaptive_fs.cli.status import describe_choices
 
 if TYPE_CHECKING:
-    from adaptive_fs.external.suggesting import Suggestion
+    from adaptive_fs.workflows.suggest.command import Suggestion
 
 _MOST_RUNS_NAMED = 5
-Top = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", help="The topology, if there is not just one beside the runs."),
-]
-SoluteSelection = Annotated[
-    str | None,
-    typer.Option(metavar="SELECTION", help="The atoms to analyse; by default, all but solvent."),
-]
-FrameInterval = Annotated[
-    str | None, typer.Option(metavar="TIME", help='The true time between frames: "0.1 ns".')
-]
 
 
 def suggest(
@@ -54,9 +53,12 @@ def suggest(
         ),
     ] = None,
     assignments: Assignments = None,
+    state: States = None,
+    question: QuestionKind = None,
     top: Top = None,
     solute: SoluteSelection = None,
     frame_interval: FrameInterval = None,
+    ignore_times: IgnoreTimes = False,
     work: Annotated[
         Path | None,
         typer.Option(help="Where to keep features and state; by default, DIR/.adaptive-fs."),
@@ -64,10 +66,9 @@ def suggest(
     as_json: AsJson = False,
 ) -> None:
     """Choose the next starts for a campaign that another program runs."""
-    from adaptive_fs.config import parse_assignments
-    from adaptive_fs.external.suggesting import suggest_for_folder
+    from adaptive_fs.workflows.suggest.command import suggest_for_folder
 
-    overrides = parse_assignments(assignments or [])
+    overrides = config_overrides(assignments, state, question)
     if frame_interval:
         overrides["sampling.frame_interval"] = frame_interval
     with redirect_stdout(sys.stderr):  # plugins may print
@@ -81,6 +82,7 @@ def suggest(
             work=work,
             write=write,
             max_pending=max_pending,
+            ignore_times=ignore_times,
         )
     print(json.dumps(asdict(found), indent=1) if as_json else "\n".join(_describe(found, write)))
 

@@ -16,20 +16,23 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import NoReturn, TypeVar
 
+from adaptive_fs.io.frames import Unsound
+
 Chunk = TypeVar("Chunk")
 # Of processor time, so that a slow disk does not count. A chunk takes about a second at most.
 _MOST_SECONDS_FOR_A_CHUNK = 15
 
 
-class Unsound(Exception):
-    """The rest of a trajectory cannot be used. The message goes after its name."""
+def _flush() -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    ctypes.CDLL(None).fflush(None)
 
 
 @contextmanager
 def without_c_output() -> Iterator[None]:
     """Keep the readers' chatter out of JSON and one-line errors."""
-    sys.stdout.flush()
-    sys.stderr.flush()
+    _flush()
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     try:
         with Path(os.devnull).open("wb") as nowhere:
@@ -37,7 +40,7 @@ def without_c_output() -> Iterator[None]:
                 os.dup2(nowhere.fileno(), descriptor)
         yield
     finally:
-        ctypes.CDLL(None).fflush(None)
+        _flush()
         for descriptor, copy in saved.items():
             os.dup2(copy, descriptor)
             os.close(copy)
@@ -48,9 +51,10 @@ def _send(chunks: Iterator[Chunk], connection: Connection) -> NoReturn:
         try:
             faulthandler.disable()  # a crash here is expected, and is reported by the parent
             signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS_FOR_A_CHUNK)
-            for chunk in chunks:
-                connection.send(chunk)
-                signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS_FOR_A_CHUNK)
+            with without_c_output():
+                for chunk in chunks:
+                    connection.send(chunk)
+                    signal.setitimer(signal.ITIMER_PROF, _MOST_SECONDS_FOR_A_CHUNK)
             connection.send(None)
         except Exception as fault:
             connection.send(fault)
@@ -64,6 +68,7 @@ def apart(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     The generator must only decode: locks and thread pools do not survive a fork.
     """
     ours, theirs = Pipe(duplex=False)
+    _flush()  # or the child would print it all again
     with warnings.catch_warnings(action="ignore"):
         child = os.fork()
     if not child:

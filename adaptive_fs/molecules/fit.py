@@ -1,6 +1,7 @@
 """Whether coordinates fit a topology, judged by the lengths of its bonds."""
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial import KDTree
 
 from adaptive_fs.molecules.boxes import lengths_of
@@ -10,6 +11,8 @@ from adaptive_fs.molecules.topology import TopologyTable
 
 _MOST_STRETCH = 1.45
 """In units of a single bond. Heat stretches one by 10%, and two bonds in a row span 1.5 or more."""
+_NOISE_NM, _LASTING_FRAMES = 0.1, 8
+"""Coarsely rounded or very hot frames pass that limit now and then, but not by much or for long."""
 _LONGEST_BEAD_BOND_NM = 1.5
 """The springs of an elastic network rest at up to 0.9 nm."""
 _OVERLAP_NM = 0.04
@@ -72,10 +75,15 @@ class BondCheck:
     def torn(self, xyz: np.ndarray, boxes: np.ndarray | None = None) -> np.ndarray:
         """Return (frames,) booleans for ``xyz`` (frames, atoms, 3) and ``boxes`` (frames, 3, 3).
 
-        Frames that have been made whole need no boxes.
+        A bond must be far too long, or stay too long for several frames, or for all if they are
+        fewer. Frames that have been made whole need no boxes.
         """
         lengths = self._lengths(xyz, None if boxes is None else boxes[:, None])
-        return (lengths > self._limits).any(axis=1)
+        torn, too_long = (lengths > self._limits + _NOISE_NM).any(axis=1), lengths > self._limits
+        suspects = too_long[:, too_long.any(axis=0)]
+        lasting = sliding_window_view(suspects, min(_LASTING_FRAMES, len(xyz)), axis=0)
+        torn[: len(lasting)] |= lasting.all(axis=2).any(axis=1)
+        return torn
 
     def describe(self, positions: np.ndarray, box: np.ndarray | None = None) -> str:
         """Name the worst bond of one frame, for a message."""

@@ -1,10 +1,13 @@
-"""Features on disk, computed once for each segment. Deleting the cache loses only time."""
+"""Features on disk, computed once for each trajectory. Deleting the cache loses only time."""
 
 import io
 import json
+import struct
 import zipfile
+from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -13,42 +16,84 @@ from adaptive_fs.store.files import new_file
 from adaptive_fs.store.segments import Segment
 from adaptive_fs.values import Features
 
+Entry = Segment | str
+"""A campaign's segment, or any name that changes with the frames."""
+
+_UNREADABLE = (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile)
+# A mapped array holds a file descriptor, so small ones, which come in thousands, are copied.
+_LEAST_BYTES_MAPPED = 2**23
+
 
 class FeatureCache:
     """The features that one set of featurizers, known by ``key``, gives."""
 
     def __init__(self, directory: CampaignDirectory, key: str) -> None:
-        self._folder = directory.cache / key
+        self.folder = directory.cache / key
 
-    def _file(self, segment: Segment) -> Path:
-        epoch, walker = segment.id
-        return self._folder / f"{epoch:04d}" / f"{walker:03d}-{segment.digest}.npz"
+    def _file(self, entry: Entry) -> Path:
+        if isinstance(entry, str):
+            return self.folder / f"{entry}.npz"
+        epoch, walker = entry.id
+        return self.folder / f"{epoch:04d}" / f"{walker:03d}-{entry.digest}.npz"
 
-    def holds(self, segment: Segment) -> bool:
-        return self._file(segment).exists()
+    def holds(self, entry: Entry) -> bool:
+        return self._file(entry).exists()
 
-    def write(self, segment: Segment, features: Features) -> None:
-        write_features(self._file(segment), features)
+    def write(self, entry: Entry, features: Features, **extras: Any) -> None:
+        """Save (frames, features) values with their names, and any ``extras``, which are arrays."""
+        names = np.frombuffer(json.dumps(list(features.names)).encode(), np.uint8)
+        with new_file(self._file(entry), durable=False) as scratch:
+            np.savez(scratch, values=features.values, names=names, **extras)
 
-    def read(self, segment: Segment) -> Features | None:
-        return read_features(self._file(segment))
+    def read(self, entry: Entry) -> Features | None:
+        """Return the features, which may exceed memory; None if they must be computed again."""
+        file = self._file(entry)
+        try:
+            status = file.stat()
+            names, dtype, shape, order, offset = _locate(file, status.st_mtime_ns, status.st_size)
+            if status.st_size >= _LEAST_BYTES_MAPPED:
+                mapped = np.memmap(file, dtype, "r", offset, shape, order)
+                return Features(names, np.asarray(mapped))
+            values = np.fromfile(file, dtype, shape[0] * shape[1], offset=offset)
+            return Features(names, values.reshape(shape, order=order))
+        except _UNREADABLE:
+            return None
+
+    def extras(self, entry: Entry) -> dict[str, np.ndarray] | None:
+        """Return what was saved beside the features; None if that is absent or damaged."""
+        try:
+            with np.load(self._file(entry)) as saved:
+                return {key: saved[key] for key in saved.files if key not in Features._fields}
+        except _UNREADABLE:
+            return None
+
+    def keep_only(self, entries: Collection[str]) -> None:
+        for file in set(self.folder.glob("*")) - set(map(self._file, entries)):
+            file.unlink()
 
 
-def write_features(file: Path, features: Features) -> None:
-    names = np.frombuffer(json.dumps(list(features.names)).encode(), np.uint8)
-    with new_file(file, durable=False) as scratch:
-        np.savez(scratch, values=features.values, names=names)
+class _Place(NamedTuple):
+    names: tuple[str, ...]
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    order: Literal["C", "F"]
+    offset: int
 
 
-def read_features(file: Path) -> Features | None:
-    """Return the features in ``file``, or None if they must be computed again."""
-    # A zip file checks its own CRC, so a damaged entry reads as an absent one.
-    try:
-        with zipfile.ZipFile(file) as archive:
-            names, values = archive.read("names.npy"), archive.read("values.npy")
-    except (OSError, EOFError, KeyError, ValueError, RuntimeError, zipfile.BadZipFile):
-        return None
-    return Features(_decode_names(names), np.load(io.BytesIO(values)))
+@lru_cache(maxsize=2**16)
+def _locate(file: Path, modified: int, size: int) -> _Place:
+    """Check a file once, and find where its values lie. They are stored without compression."""
+    with file.open("rb") as raw, zipfile.ZipFile(raw) as archive:
+        if archive.testzip():
+            raise zipfile.BadZipFile
+        names = _decode_names(archive.read("names.npy"))
+        raw.seek(archive.getinfo("values.npy").header_offset)
+        raw.seek(sum(struct.unpack("<26x2H", raw.read(30))), io.SEEK_CUR)
+        np.lib.format.read_magic(raw)
+        shape, is_by_column, dtype = np.lib.format.read_array_header_1_0(raw)
+        if dtype.hasobject:
+            raise ValueError
+        return _Place(names, dtype, shape, "F" if is_by_column else "C", raw.tell())
 
 
 @lru_cache(maxsize=1)

@@ -1,7 +1,8 @@
-"""Plans: what each walker of an epoch is to do, and the analysis that decided it."""
+"""Decisions: what each walker of an epoch is to do, and the analysis that chose it."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from adaptive_fs.biases import Coordinate, from_json, to_json
@@ -54,6 +55,23 @@ class Plan:
         return [SegmentId(self.epoch, walker + 1) for walker in range(len(self.starts))]
 
 
+@dataclass(frozen=True)
+class Advice:
+    """The starts that were suggested for runs that another program makes, and their ``names``.
+
+    ``data`` names the runs and their lengths, and ``question`` all else that it rests on.
+    ``numbers`` holds the (epoch, walker) of the runs that were first numbered for it.
+    """
+
+    epoch: int
+    starts: Sequence[Start]
+    names: Sequence[str]
+    data: str
+    question: str
+    numbers: dict[str, Sequence[int]]
+    summary: dict[str, Any]
+
+
 def run_settings(
     plan_settings: dict[str, Any], epochs: int | None, execution: dict[str, Any]
 ) -> dict[str, Any]:
@@ -91,26 +109,47 @@ def start_from_json(saved: dict[str, Any], shared: Sequence[Coordinate] = ()) ->
     return Start(**saved | fields)
 
 
-def commit_plan(
-    directory: CampaignDirectory, plan: Plan, state: State, energies: Sequence[Any] = ()
+def commit_decision(
+    folder: Path, decision: Plan | Advice, state: State, energies: Sequence[Any] = ()
 ) -> None:
-    """Commit a plan with the providers' state, and the energies that were consulted for it."""
+    """Commit a decision with the providers' state, and the energies that were consulted for it."""
     from adaptive_fs.store.state import write_state  # needs numpy, which `status` does without
 
     shared: list[Coordinate] = []
-    starts = [start_to_json(start, shared) for start in plan.starts]
-    with new_folder(directory.plan(plan.epoch)) as folder:
-        saved = vars(plan) | {"schedule": asdict(plan.schedule), "starts": starts}
-        write_json(folder / "plan.json", saved | {"coordinates": to_json(tuple(shared))})
-        write_json(folder / "energies.json", list(energies))
-        write_state(folder, state)
+    saved = vars(decision) | {"starts": [start_to_json(start, shared) for start in decision.starts]}
+    if isinstance(decision, Plan):
+        saved["schedule"] = asdict(decision.schedule)
+    with new_folder(folder) as scratch:
+        write_json(scratch / "plan.json", saved | {"coordinates": to_json(tuple(shared))})
+        write_json(scratch / "energies.json", list(energies))
+        write_state(scratch, state)
+
+
+def _read_decision(files: Committed) -> dict[str, Any]:
+    saved = files.json("plan.json")
+    shared = from_json(saved.pop("coordinates", []))
+    return saved | {"starts": [start_from_json(start, shared) for start in saved["starts"]]}
+
+
+def commit_plan(
+    directory: CampaignDirectory, plan: Plan, state: State, energies: Sequence[Any] = ()
+) -> None:
+    commit_decision(directory.plan(plan.epoch), plan, state, energies)
 
 
 def read_plan(directory: CampaignDirectory, epoch: int) -> Plan:
-    saved = Committed(directory.plan(epoch)).json("plan.json")
-    shared = from_json(saved.pop("coordinates", []))
-    starts = [start_from_json(start, shared) for start in saved["starts"]]
-    return Plan(**saved | {"schedule": Schedule(**saved["schedule"]), "starts": starts})
+    saved = _read_decision(Committed(directory.plan(epoch)))
+    return Plan(**saved | {"schedule": Schedule(**saved["schedule"])})
+
+
+def read_advice(folder: Path) -> Advice:
+    """Read what ``suggest`` committed. Its first version wrote answer.json, without origins."""
+    files = Committed(folder)
+    if "answer.json" not in files.checksums:
+        return Advice(**_read_decision(files))
+    saved = files.json("answer.json")
+    starts = [Start(0, start["reason"], notes=start["notes"]) for start in saved["starts"]]
+    return Advice(**saved | {"starts": starts, "names": [s["name"] for s in saved["starts"]]})
 
 
 def read_plans(directory: CampaignDirectory) -> list[Plan]:

@@ -16,7 +16,7 @@ import numpy as np
 from adaptive_fs.energy.fitted import FittedModel
 from adaptive_fs.energy.ledger import Label
 from adaptive_fs.energy.providers import MultiKernelGP
-from adaptive_fs.offline.conformers import read_conformers
+from adaptive_fs.workflows.energies.conformers import read_conformers
 
 
 def seconds(function, *args):

@@ -15,7 +15,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from adaptive_fs import EnergySurrogate
 from adaptive_fs.builtin.energies import XTB
-from adaptive_fs.offline.conformers import read_conformers
+from adaptive_fs.workflows.energies.conformers import read_conformers
 
 TOLERANCE = 3.46
 

@@ -8,16 +8,15 @@ from pathlib import Path
 
 import mdtraj as md
 import numpy as np
-from adaptive_fs.offline.select_evaluate import evaluate
-from adaptive_fs.offline.select_inputs import Asked, FeatureFiles
-from adaptive_fs.offline.select_question import ask
 
+from adaptive_fs.analysis.features import featurize
 from adaptive_fs.builtin.featurizers import default_feature_tables
-from adaptive_fs.driver.featurize import featurize
 from adaptive_fs.hookspecs import FEATURIZER, SELECTOR
 from adaptive_fs.kinetics.question import Question
 from adaptive_fs.kinetics.sites import ligand_of
 from adaptive_fs.registry import Registry
+from adaptive_fs.workflows.select.data import Asked, FeatureFiles, ask
+from adaptive_fs.workflows.select.evaluate import evaluate
 
 SPLITS = 6
 SETTINGS = {"lag": 1, "dim": 5, "n_clusters": 100, "n_timescales": 4, "stride": 1}

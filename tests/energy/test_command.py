@@ -1,4 +1,4 @@
-"""``adaptive-fs energies``, and the files that it reads."""
+"""``adaptive-fs energies``."""
 
 import csv
 import json
@@ -18,7 +18,6 @@ from adaptive_fs.workflows.energies.conformers import read_conformers, xyz_block
 from adaptive_fs.workflows.energies.result import EnergiesResult
 from adaptive_fs.workflows.energies.validation import score, stratified_folds
 
-WATER = "3\n{}\nO 0 0 0\nH 0.757 0.586 0\nH -0.757 0.586 0\n"
 HYDROXIDE_V2000 = """
   program          3D
 
@@ -32,21 +31,6 @@ M  END
 -2.5
 
 $$$$
-"""
-HYDROXIDE_V3000 = """name
-
-comment
-  0  0  0  0  0  0  0  0  0  0999 V3000
-M  V30 BEGIN CTAB
-M  V30 COUNTS 2 1 0 0 0
-M  V30 BEGIN ATOM
-M  V30 1 O 0 0 0 0 CHG=-1
-M  V30 2 H 0 0 0.97 0
-M  V30 END ATOM
-M  V30 END CTAB
-M  END
-> <energy>
--2.5
 """
 
 
@@ -62,52 +46,6 @@ def saved(tmp_path):
         return tmp_path / name
 
     return save
-
-
-@pytest.mark.parametrize(
-    ("comment", "unit", "expected"),
-    [
-        ('Properties=species:S:1:pos:R:3 free_energy=9 energy=-2 pbc="F F F"', None, -192.97066),
-        (" energy: -2.0 gnorm: 0.0001 xtb: 6.6.1", None, -5250.99928),
-        ("  -2.0D0", "Hartree", -5250.99928),
-        ("Energy = -2 kcal/mol", "eV", -8.368),
-    ],
-)
-def test_xyz_energies_come_in_kj_per_mol(saved, comment, unit, expected):
-    text = "\ufeff" + "\n".join([WATER.format(comment)] * 2).replace("\n", "\r\n").replace(
-        "O ", "o\t"
-    )
-    conformers = read_conformers([saved(text, "water.XYZ")])
-    assert conformers.atomic_numbers.tolist() == [8, 1, 1]
-    assert conformers.xyz[1, 1] == pytest.approx([0.0757, 0.0586, 0])
-    assert conformers.energies("energy", unit) == pytest.approx([expected] * 2)
-
-
-@pytest.mark.parametrize("text", [HYDROXIDE_V2000 * 2, HYDROXIDE_V3000])
-def test_sdf_gives_coordinates_charge_and_energy(saved, text):
-    conformers = read_conformers([saved(text, "ion.sdf")])
-    assert conformers.xyz[-1].tolist() == [[0, 0, 0], [0, 0, pytest.approx(0.097)]]
-    assert conformers.stated("charge") == -1
-    assert conformers.energies("ENERGY", "kJ/mol")[-1] == -2.5
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "holds no conformer"),
-        (WATER.format("energy=-2"), "add --energy-unit"),
-        (WATER.format("enrgy=-2"), "did you mean 'enrgy'"),
-        (WATER.format("energy=-2,5 eV"), "not a number"),
-        (WATER.format("")[:-17], "cut short"),
-        (WATER.format("").replace("0.757", "0,757"), "line 4"),
-        (WATER.format("").replace("O", "Qq"), "line 3"),
-        (WATER.format("") + WATER.format("").replace("O", "S"), r"line 6 \(H2S\)"),
-        ("1000000000\n", "more than the 300"),
-    ],
-)
-def test_a_faulty_file_is_refused_with_the_cause(saved, text, message):
-    with pytest.raises(InputError, match=message):
-        read_conformers([saved(text)]).energies("energy", None)
 
 
 def as_text(numbers, xyz, comments=None):

@@ -6,7 +6,7 @@ from adaptive_fs import EnergySurrogate
 from adaptive_fs.energy import fitted
 from adaptive_fs.engine.fragment import Fragment
 from adaptive_fs.errors import InputError, PluginError
-from adaptive_fs.offline.conformers import read_conformers
+from adaptive_fs.workflows.energies.conformers import read_conformers
 
 
 class Table:

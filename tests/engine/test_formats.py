@@ -9,8 +9,7 @@ from adaptive_fs.engine.contexts import load_system
 from adaptive_fs.engine.discover import draft_table
 from adaptive_fs.errors import InputError
 from adaptive_fs.molecules.boxes import box_from_cell
-from adaptive_fs.molecules.files import read_structure
-from adaptive_fs.offline.trajectories import load_topology
+from adaptive_fs.molecules.files import read_structure, read_topology
 
 FORCE_FIELD = """[ defaults ]
 1 2 yes 0.5 0.8333
@@ -90,7 +89,7 @@ def test_coordinates_of_another_system_are_refused(public_data, prepare):
     "name", ["amber-alanine/implicit.prmtop", "amber-octahedron/tz2.truncoct.parm7"]
 )
 def test_a_prmtop_is_numbered_from_one_outside_campaigns_too(public_data, name):
-    topology = load_topology(public_data / "systems" / name)
+    topology = read_topology(public_data / "systems" / name).atoms.to_mdtraj()
     assert [r.resSeq for r in topology.residues] == list(range(1, topology.n_residues + 1))
 
 

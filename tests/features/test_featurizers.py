@@ -19,9 +19,9 @@ from adaptive_fs.features.combine import combine
 from adaptive_fs.features.measure import measure
 from adaptive_fs.features.naming import ligand_distances, residues_of, torsion_of
 from adaptive_fs.hookspecs import FEATURIZER
+from adaptive_fs.molecules.files import read_topology
 from adaptive_fs.molecules.graph import symmetries
 from adaptive_fs.molecules.ligands import binding_ligand
-from adaptive_fs.offline.trajectories import load_topology
 from adaptive_fs.registry import Registry
 
 REGISTRY = Registry()
@@ -152,7 +152,7 @@ def test_insertion_codes_tell_residues_apart(tmp_path):
     chain[0].save(tmp_path / "chain.pdb")
     text = (tmp_path / "chain.pdb").read_text().replace("GLY A   3 ", "GLY A   2A")
     (tmp_path / "chain.pdb").write_text(text)
-    chain.topology = load_topology(tmp_path / "chain.pdb")
+    chain.topology = read_topology(tmp_path / "chain.pdb").atoms.to_mdtraj()
     assert torsions(featurize(chain, "backbone-torsions"))[-2:] == ["psi GLY2", "phi GLY2A"]
 
 

@@ -1,13 +1,11 @@
 import json
 from importlib.resources import files
-from pathlib import Path
 
 import mdtraj as md
 import numpy as np
 import pytest
 
 from adaptive_fs.errors import InputError, PluginError
-from adaptive_fs.offline.trajectories import load_topology, read_chunks
 from adaptive_fs.options import validate
 from adaptive_fs.workflows.select.command import SelectOptions, select_from_files
 from adaptive_fs.workflows.select.result import SelectionResult
@@ -139,21 +137,6 @@ def test_a_choice_among_noise_is_called_meaningless(relaxing, tmp_path):
     assert "nothing slow" in result.notes[0]
 
 
-def test_a_dummy_box_is_dropped_and_a_real_one_kept(turning, tmp_path):
-    topology = load_topology(Path(PDB))
-    frames = md.load(turning[0], top=topology)
-    for side, periodic, kept in [
-        (2, None, False),
-        (2, True, True),
-        (3, None, True),
-        (3, False, False),
-    ]:
-        frames.unitcell_vectors = np.tile(side * np.eye(3), (len(frames), 1, 1))
-        frames.save_xtc(str(tmp_path / "BOXED.XTC"))
-        (chunk,) = read_chunks(tmp_path / "BOXED.XTC", topology, periodic=periodic)
-        assert (chunk.unitcell_lengths is not None) == kept
-
-
 def test_nan_is_refused_by_file_and_frame(planted, turning, tmp_path):
     arrays = planted(6, 50)
     arrays[4][18, 7] = np.nan
@@ -209,7 +192,7 @@ def test_states_that_are_unseen_or_wrong_are_named(decoyed, tmp_path):
     assert (result.columns, result.score_name) == ([0, 1], "GMRQ")
     assert any("No training trajectory visits far" in note for note in result.notes)
     for config, message in [
-        ({"states": {"low": "feature 0 < 0"}}, "two or more"),
+        ({"states": {"low": "feature 0 < 0"}}, "declare 2 to"),
         ({"states": {"low": "feature 0 < 0", "high": "zzz > 1"}}, "states.high"),
         ({"question": "binding"}, "one ligand"),
     ]:
@@ -233,7 +216,7 @@ def test_without_a_question_the_choice_is_set_against_chance(planted, tmp_path):
     assert result.interchangeable == {"feature 4": ["feature 30"]}
     assert result.stability == [1, 1, 1]
     assert result.held_out.subset > result.held_out.random_best
-    assert "assumed: the slowest motions" in "\n".join(result.describe())
+    assert "assumed: the metastable states" in "\n".join(result.describe())
 
 
 def test_with_one_ligand_the_question_is_binding(tmp_path):

@@ -90,7 +90,7 @@ class _Job:
             if relax:
                 raise InputError("relaxed conformers need new energies; name a --reference")
             self._known = conformers.energies(request.energy_key, request.energy_unit)
-        elif conformers.records and request.energy_key.lower() in conformers.records[0].fields:
+        elif conformers.records and conformers.records[0].fields.candidates(request.energy_key):
             self._notes.append(
                 "The files' own energies were not used; omit --reference to validate on them."
             )
@@ -106,7 +106,7 @@ class _Job:
         self._system_xml = charge = None
         if any(map(needs_force_field, stages)) or self._request.forcefield:
             self._system_xml, charge = _force_field(self._conformers, self._request.forcefield)
-        stated = Electrons(self._conformers.stated("charge") if stages else None)
+        stated = self._conformers.electrons() if stages else Electrons()
         given = Electrons(self._request.charge, self._request.unpaired_electrons)
         hydrogens = self._options.check_hydrogens
         stages = fit_references(stages, self._numbers, self._xyz, stated, given, hydrogens, charge)

@@ -2,23 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from adaptive_fs.analysis.solute import Solute, reader_for
 from adaptive_fs.energy.atoms import SelectedAtoms
-from adaptive_fs.errors import InputError, suggest
-from adaptive_fs.molecules.elements import SYMBOLS, formula
+from adaptive_fs.energy.checks import MOST_ATOMS
+from adaptive_fs.errors import InputError
+from adaptive_fs.io.frames import Unsound
+from adaptive_fs.io.records import Record
+from adaptive_fs.io.sdf import read_sdf
+from adaptive_fs.io.trajectories import WITH_TOPOLOGY, readable_file
+from adaptive_fs.io.xyz import read_xyz
+from adaptive_fs.molecules.electrons import Electrons, stated_electrons
+from adaptive_fs.molecules.elements import SYMBOLS, atomic_number, formula
+from adaptive_fs.molecules.files import read_topology, suffix_of
 from adaptive_fs.molecules.selections import select_atoms
-from adaptive_fs.offline.conformers_text import Record, number, read_sdf, read_xyz
-from adaptive_fs.offline.trajectories import WITH_TOPOLOGY, load_topology, read_chunks
-from adaptive_fs.options import ENERGY, FileFinder
+from adaptive_fs.options import FileFinder
+from adaptive_fs.text import open_text
 
 MOST_CONFORMERS = 100_000
-_TEXT_READERS = {".xyz": read_xyz, ".extxyz": read_xyz} | dict.fromkeys(
-    [".sdf", ".sd", ".mol"], read_sdf
-)
+_TEXT_READERS = dict.fromkeys([".xyz", ".extxyz"], read_xyz)
+_TEXT_READERS |= dict.fromkeys([".sdf", ".sd", ".mol"], read_sdf)
 
 
 @dataclass(frozen=True)
@@ -35,29 +43,22 @@ class Conformers:
     records: Sequence[Record] = ()
     topology: Any = None
 
-    def stated(self, key: str) -> int | None:
-        """Return the integer, such as the charge, that the files give for the molecule."""
-        values = {record.fields.get(key) for record in self.records} - {None}
-        numbers = {number(str(value)) for value in values}
-        if len(numbers) > 1 or not all(value.is_integer() for value in numbers):
-            listed = ", ".join(sorted(map(str, values))[:3])
-            raise InputError(f"the files give the {key} as {listed}; it must be one whole number")
-        return int(numbers.pop()) if numbers else None
+    def electrons(self) -> Electrons:
+        """Return the charge and the spin that the files give, on which they must agree."""
+        stated = {stated_electrons(record.fields) for record in self.records}
+        agreed = []
+        for place, name in enumerate(Electrons._fields):
+            if len(values := {one[place] for one in stated} - {None}) > 1:
+                listed = " and as ".join(sorted(map(str, values))[:2])
+                raise InputError(f"the files give the {name} as {listed}; give one molecule")
+            agreed.append(values.pop() if values else None)
+        return Electrons(*agreed)
 
     def energies(self, key: str, unit: str | None) -> np.ndarray:
-        """Return the energies that the files hold, in kJ/mol."""
+        """Return the (n,) energies in the files' field ``key``, in kJ/mol."""
         if not self.records:
             raise InputError("a trajectory holds no energies; name one, as in --reference xtb")
-        energies = []
-        for record in self.records:
-            if key.lower() not in record.fields:
-                hint = f" ({suggest(key, record.fields)})" if record.fields else ""
-                raise InputError(
-                    f"{record.place} has no '{key}'; name a reference, as in --reference xtb, "
-                    f"or the field that holds the energy with --energy-key{hint}"
-                )
-            energies.append(_energy(record, record.fields[key.lower()], unit))
-        return np.array(energies)
+        return np.array([record.energy(key, unit) for record in self.records])
 
     def runs(self) -> list[str]:
         """Name each conformer's run: its ``run`` field if it has one, or else its file."""
@@ -67,28 +68,16 @@ class Conformers:
         return self.files
 
 
-def _energy(record: Record, text: str, unit: str | None) -> float:
-    value, _, own_unit = " ".join(text.split()).partition(" ")
-    if not np.isfinite(number(value)):
-        raise InputError(f"{record.place}: the energy '{text}' is not a number like -12.5")
-    unit = own_unit or unit or record.energy_unit
-    if unit is None:
-        raise InputError(
-            f"{record.place} does not say in what unit its energy is; add --energy-unit "
-            f"with one of {', '.join(ENERGY.factors)}"
-        )
-    return number(value) * ENERGY.parse(f"1 {unit}")
-
-
 def read_conformers(
     paths: Sequence[Path], top: Path | None = None, atoms: str | None = None, stride: int = 1
 ) -> Conformers:
+    """Read every ``stride``-th conformer. ``top`` and ``atoms`` are for trajectories."""
     files = [FileFinder().find(str(path)) for path in paths]
     if len({file.resolve() for file in files}) < len(files):
         raise InputError("a file is named twice; name each once")
     unique_names = len({file.name for file in files}) == len(files)
     names = [path.name if unique_names else str(path) for path in paths]
-    is_text = [file.suffix.lower() in _TEXT_READERS for file in files]
+    is_text = [suffix_of(file) in _TEXT_READERS for file in files]
     if not any(is_text):
         return _from_trajectories(files, names, top, atoms or "all", stride)
     if not all(is_text):
@@ -107,53 +96,76 @@ def _from_text(files: list[Path], names: list[str], stride: int) -> Conformers:
     records: list[Record] = []
     sources, positions = [], []
     for file, name in zip(files, names, strict=True):
-        try:
-            with file.open(encoding="utf-8-sig") as lines:
-                for index, record in enumerate(_TEXT_READERS[file.suffix.lower()](lines, name)):
-                    if index % stride == 0:
-                        records.append(record)
-                        sources.append(name)
-                        positions.append(index + 1)
-                        _check_same_molecule(records[0], record)
-                        _check_count(len(records))
-        except UnicodeDecodeError:
-            raise InputError(f"'{name}' is not UTF-8 text; save it as UTF-8") from None
+        with open_text(file, strict=False) as lines:
+            found = _TEXT_READERS[suffix_of(file)](lines, name, MOST_ATOMS)
+            for index, record in islice(enumerate(found), 0, None, stride):
+                records.append(record)
+                sources.append(name)
+                positions.append(index + 1)
+                _check_same_molecule(records[0], record)
+                _check_count(len(records))
         if name not in sources[-1:]:
             raise InputError(f"'{name}' holds no conformer")
     xyz = np.array([record.xyz for record in records])
-    return Conformers(records[0].atomic_numbers, xyz, sources, positions, records)
+    return Conformers(_atomic_numbers(records[0]), xyz, sources, positions, records)
+
+
+def _atomic_numbers(record: Record) -> np.ndarray:
+    numbers = []
+    for line, symbol in zip(record.lines, record.symbols, strict=True):
+        # Some programs number their atoms, as in "C12".
+        number = int(symbol) if symbol.isdecimal() else atomic_number(symbol.rstrip("0123456789"))
+        if not 0 < number < len(SYMBOLS):
+            raise InputError(f"'{record.file}' line {line}: '{symbol[:20]}' is not an element")
+        numbers.append(number)
+    return np.array(numbers)
 
 
 def _check_same_molecule(first: Record, other: Record) -> None:
-    if not np.array_equal(first.atomic_numbers, other.atomic_numbers):
-        raise InputError(
-            f"{other.place} ({formula(other.atomic_numbers)}) does not list the atoms of "
-            f"{first.place} ({formula(first.atomic_numbers)}) in the same order; give conformers "
-            "of one molecule"
-        )
+    if first.symbols != other.symbols:
+        ours, theirs = _atomic_numbers(first), _atomic_numbers(other)
+        if not np.array_equal(ours, theirs):
+            raise InputError(
+                f"{other.place} ({formula(theirs)}) does not list the atoms of {first.place} "
+                f"({formula(ours)}) in the same order; give conformers of one molecule"
+            )
 
 
 def _from_trajectories(
     files: list[Path], names: list[str], top: Path | None, selection: str, stride: int
 ) -> Conformers:
-    if top is None and files[0].suffix.lower() not in WITH_TOPOLOGY:
+    if top is None and suffix_of(files[0]) not in WITH_TOPOLOGY:
         raise InputError(
             f"'{names[0]}' is not XYZ, SDF or PDB; name a trajectory's topology with --top"
         )
-    topology = load_topology(FileFinder().find(str(top)) if top else files[0])
+    described = read_topology(FileFinder().find(str(top)) if top else files[0])
+    topology, reader = described.atoms.to_mdtraj(), reader_for(described, stride)
     atoms = SelectedAtoms(topology, select_atoms(topology, selection))
+    solute = Solute.detect(described, selection, files, keep_all=True)
     pieces: list[np.ndarray] = []
     sources: list[str] = []
     positions: list[int] = []
     for file, name in zip(files, names, strict=True):
-        before = len(sources)
-        for chunk in read_chunks(file, topology, stride=stride):
-            if not pieces:
-                atoms.check_uncut(chunk.xyz[0])
-            pieces.append(atoms.coordinates(chunk.xyz, chunk.unitcell_vectors))
-            sources += [name] * len(chunk)
-            _check_count(len(sources))
-        positions += range(1, (len(sources) - before) * stride + 1, stride)
+        count = 0
+        try:
+            for chunk in reader.chunks(readable_file(file)):
+                if not count:
+                    periodic = solute.is_periodic_in(chunk)
+                frames = solute.trajectory(chunk, periodic)
+                n_sound, fault = solute.count_fitting(frames, is_first=not count)
+                count += n_sound
+                if fault:
+                    raise Unsound(fault)
+                if not pieces:
+                    atoms.check_uncut(chunk.xyz[0])
+                pieces.append(frames.xyz[:, atoms.indices].astype(float))
+                _check_count(len(sources) + count)
+            if not count:
+                raise Unsound("is empty")
+        except Unsound as fault:
+            raise fault.as_error(file, count * stride) from None
+        sources += [name] * count
+        positions += range(1, count * stride + 1, stride)
     xyz = np.concatenate(pieces)
     return Conformers(
         atoms.atomic_numbers, xyz, sources, positions, (), topology.subset(atoms.particles)

@@ -1,8 +1,10 @@
 """Feature selection on existing trajectories or feature arrays, from options to result."""
 
+import errno
 import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,29 +12,32 @@ from typing import Any
 import numpy as np
 from pydantic import Field
 
-from adaptive_fs.builtin.featurizers import default_feature_tables
-from adaptive_fs.config import Config, Table
+from adaptive_fs.analysis.scans import Scanner
+from adaptive_fs.analysis.solute import Solute, reader_for
+from adaptive_fs.analysis.survey import Survey
+from adaptive_fs.config import Config
 from adaptive_fs.cores import available_cores
 from adaptive_fs.errors import InputError
-from adaptive_fs.hookspecs import FEATURIZER, SELECTOR
-from adaptive_fs.kinetics.question import Kind, Question
+from adaptive_fs.executors.local import LocalPool
+from adaptive_fs.io.frames import Unsound
+from adaptive_fs.io.runs import Run
+from adaptive_fs.io.trajectories import WITH_TOPOLOGY, readable_file
 from adaptive_fs.kinetics.sites import ligand_of
-from adaptive_fs.offline.trajectories import WITH_TOPOLOGY, load_topology, read_chunks
-from adaptive_fs.options import TIME, BareNames, FileFinder, InputFile, Options, Time, validate
-from adaptive_fs.registry import Registry
+from adaptive_fs.molecules.files import read_topology, suffix_of
+from adaptive_fs.options import TIME, BareNames, FileFinder, InputFile, Options, Time
 from adaptive_fs.selection.evidence import RESAMPLES
 from adaptive_fs.selection.scorer import MOST_CLUSTERS
+from adaptive_fs.store.directory import CampaignDirectory
+from adaptive_fs.store.feature_cache import FeatureCache
+from adaptive_fs.values import Ligand
+from adaptive_fs.workflows.select.arrays import ARRAY_SUFFIXES, from_arrays
+from adaptive_fs.workflows.select.data import FeatureFiles, ask
 from adaptive_fs.workflows.select.evaluate import evaluate
-from adaptive_fs.workflows.select.inputs import (
-    ARRAY_SUFFIXES,
-    FeatureFiles,
-    Scratch,
-    featurized,
-    from_arrays,
-)
-from adaptive_fs.workflows.select.question import ask
 from adaptive_fs.workflows.select.result import SelectionResult
+from adaptive_fs.workflows.setup import AnalysisSetup
 
+_TABLES_USED = {"plugins", "features", "selector", "states", "question"}
+_MOST_READERS = 8
 _LAGS_PER_TRAJECTORY = 40
 _LONGEST_DEFAULT_LAG = 25
 _FRAMES_PER_CLUSTER = 40
@@ -47,6 +52,7 @@ class SelectOptions(Options):
     lag: str | None = None
     stride: int = Field(1, ge=1)
     periodic: bool | None = None
+    ignore_times: bool = False
     dim: int = Field(5, ge=1, le=100)
     n_clusters: int | None = Field(None, ge=2, le=MOST_CLUSTERS)
     n_timescales: int = Field(4, ge=1, le=100)
@@ -82,14 +88,6 @@ class SelectOptions(Options):
         return round(frames)
 
 
-class _Providers(Options):
-    plugins: list[InputFile] = Field([])
-    features: list[Table] = Field([])
-    selector: Table = Field({})
-    states: dict[str, str] = Field({})
-    question: Kind | None = None
-
-
 def select_from_files(
     typed_files: Sequence[Path],
     options: SelectOptions,
@@ -101,56 +99,84 @@ def select_from_files(
 
     Its plugins, features, selector, states and question are used.
     """
-    files, lag, finder = _checked_files(typed_files), options.lag_in_frames(), FileFinder(base)
-    unused = Config.model_fields.keys() - _Providers.model_fields.keys()
+    files, lag = _checked_files(typed_files), options.lag_in_frames()
+    unused = Config.model_fields.keys() - _TABLES_USED
     used = {key: table for key, table in config.items() if key not in unused}
-    providers = validate(_Providers, used, files=finder)
-    registry = Registry(providers.plugins)
-    table = {"name": "laplacian-ga"} | providers.selector
-    selector = registry.build(SELECTOR, table, "selector", finder)
-
-    if len(providers.states) == 1:
-        raise InputError("declare two or more states, or none")
-    ligand = None
-
-    def check(names: list[str]) -> None:
-        Question.of(names, providers.states, ligand, providers.question)
-        if hasattr(selector.provider, "check"):
-            selector.call("check", names)
-
-    with tempfile.TemporaryFile() as file:
-        if files[0].suffix.lower() in ARRAY_SUFFIXES:
-            if providers.features:
-                raise InputError("npy and npz files already hold features; name no featurizers")
-            featurizers, data = [], from_arrays(files, options.names, Scratch(file), options.stride)
-            check(data.names)
-        else:
-            topology = load_topology(_topology_file(files[0], options))
-            ligand = ligand_of(next(read_chunks(files[0], topology, periodic=options.periodic)))
-            tables = providers.features or default_feature_tables(topology)
-            featurizers = [registry.build(FEATURIZER, t, "features", finder) for t in tables]
-            data = featurized(
-                files,
-                topology,
-                featurizers,
-                Scratch(file),
-                stride=options.stride,
-                periodic=options.periodic,
-                check=check,
-                progress=progress,
-            )
-        paper = getattr(selector.provider, "preset", None) == "paper"
-        if not paper:
-            question = Question.of(data.names, providers.states, ligand, providers.question)
-            data = replace(data, asked=ask(question, data))
+    threads = options.threads or available_cores()
+    with tempfile.TemporaryDirectory() as folder:
+        stages = AnalysisSetup(used, base, CampaignDirectory(folder))
+        try:
+            data, ligand, features = _read(files, options, stages, threads, progress)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise InputError(
+                f"cannot keep the features in '{tempfile.gettempdir()}' ({error.strerror}); "
+                "set TMPDIR to a larger disk, or use --stride"
+            ) from None
+        question = stages.question_for(data.names, ligand)
+        paper = getattr(stages.selector.provider, "preset", None) == "paper"
+        data = data if paper else replace(data, asked=ask(question, data))
         settings = _resolved(options, lag, data, paper) | {
-            "features": [stage.settings(BareNames()) for stage in featurizers],
-            "selector": selector.settings(BareNames()),
-            **providers.model_dump(include={"states", "question"}, exclude_defaults=True),
+            "features": features,
+            "selector": stages.selector.settings(BareNames()),
+            **stages.config.model_dump(include={"states", "question"}, exclude_defaults=True),
         }
         progress(f"Choosing among {len(data.names):,} features")
-        data = replace(data, labels=_shortened(data.labels))
-        return evaluate(data, selector, settings, options.threads or available_cores())
+        return evaluate(data, stages.selector, settings, threads)
+
+
+def _read(
+    files: list[Path],
+    options: SelectOptions,
+    stages: AnalysisSetup,
+    threads: int,
+    progress: Callable[[str], None],
+) -> tuple[FeatureFiles, Ligand | None, list[dict[str, Any]]]:
+    """Return the features, any ligand, and the featurizers' settings."""
+    if files[0].suffix.lower() in ARRAY_SUFFIXES:
+        if stages.config.features:
+            raise InputError("npy and npz files already hold features; name no featurizers")
+        cache = FeatureCache(stages.directory, "arrays")
+        data = from_arrays(files, options.names, cache, options.stride)
+        stages.check_against(data.names)
+        return replace(data, labels=_shortened(data.labels)), None, []
+
+    topology = read_topology(_topology_file(files[0], options))
+    # Featurizers that are named may look at the solvent.
+    keep_all = bool(stages.config.features)
+    solute = Solute.detect(topology, None, files, options.periodic, keep_all)
+    recipe, reader = stages.recipe_for(solute.topology), reader_for(topology, options.stride)
+    if options.periodic is False:
+        reader = replace(reader, angles=(90.0, 90.0, 90.0))
+    # A wrong option fails after one frame. The survey tells of a wrong file.
+    with suppress(Unsound, StopIteration):
+        first = next(reader.chunks(files[0], 1))
+        frame = solute.trajectory(first, solute.is_periodic_in(first))
+        if solute.count_fitting(frame, is_first=True)[0]:
+            names = recipe.featurize(frame).names
+            stages.check_against(names)
+            stages.question_for(names, ligand_of(frame))
+            reader = replace(reader, values_per_frame=len(names))
+    labels = _shortened(list(map(str, files)))
+    runs = [Run.unfiltered(*run) for run in zip(labels, zip(files), strict=True)]
+    with LocalPool(min(threads, _MOST_READERS)) as pool:
+        survey = Survey(
+            runs,
+            Scanner(stages.directory, solute, recipe, reader),
+            pool,
+            ignore_times=options.ignore_times,
+            strict=True,
+            on_read=lambda done, total: progress(f"Read file {done} of {total}"),
+        )
+    lines = survey.timelines.values()
+    if options.periodic and (bare := [line for line in lines if not line.scans[0].periodic]):
+        raise InputError(f"'{bare[0].run.name}' holds no periodic box; drop --periodic")
+    history = survey.history(np.nan, np.nan)
+    labels = [line.name for line in lines]
+    data = FeatureFiles(list(history.names), labels, history.arrays, notes=survey.notes)
+    featurizers = stages.featurizers_for(solute.topology)
+    return data, history.ligand, [stage.settings(BareNames()) for stage in featurizers]
 
 
 def _shortened(labels: list[str]) -> list[str]:
@@ -169,13 +195,14 @@ def _checked_files(typed: Sequence[Path]) -> list[Path]:
         seen.add(found)
     if len({file.suffix.lower() in ARRAY_SUFFIXES for file in typed}) != 1:
         raise InputError("give either trajectories or npy and npz feature files, not both")
-    return [file.expanduser() for file in typed]
+    files = [file.expanduser() for file in typed]
+    return files if files[0].suffix.lower() in ARRAY_SUFFIXES else list(map(readable_file, files))
 
 
 def _topology_file(first: Path, options: SelectOptions) -> Path:
     if options.names:
         raise InputError("--names is for npy and npz files; featurizers name their own features")
-    if not options.top and first.suffix.lower() not in WITH_TOPOLOGY:
+    if not options.top and suffix_of(first) not in WITH_TOPOLOGY:
         raise InputError(f"'{first}' does not name its atoms; add --top with a pdb, gro or prmtop")
     return options.top or first
 

@@ -15,6 +15,7 @@ from adaptive_fs.builtin.selectors import (
 )
 from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.features.naming import ligand_distances, residues_of, torsion_groups
+from adaptive_fs.kinetics.question import Question
 from adaptive_fs.randomness import stream
 from adaptive_fs.registry import Stage
 from adaptive_fs.selection import evidence
@@ -27,9 +28,9 @@ from adaptive_fs.selection.screen import MOST_CANDIDATES
 from adaptive_fs.selection.survey import NotFinite, Survey, survey
 from adaptive_fs.selection.threads import single_threaded_blas
 from adaptive_fs.values import LazySequence
-from adaptive_fs.workflows.select.inputs import Asked, FeatureFiles
+from adaptive_fs.workflows.select.data import Asked, FeatureFiles
 from adaptive_fs.workflows.select.judge import judge
-from adaptive_fs.workflows.select.result import SLOWEST, Scores, SelectionResult
+from adaptive_fs.workflows.select.result import Scores, SelectionResult
 
 _FEWEST_TRAJECTORIES = 5
 _PIECES = 10
@@ -74,7 +75,7 @@ def evaluate(
     judgement = judge(problem, subset, arrays, contrast, stream(seed, 0, "judge"))
     verdict = judgement.held_out
 
-    notes = [*_notes(data, overview, pieces, scorer), *_doubts(problem, verdict)]
+    notes = [*data.notes, *_notes(data, overview, pieces, scorer), *_doubts(problem, verdict)]
     if data.asked:
         notes += _unseen_states(data.asked, training, held_out)
     columns = sorted(problem.columns(subset))
@@ -119,7 +120,7 @@ def evaluate(
         ignored=_ignored(data, overview, scorer),
         settings=settings,
         notes=notes,
-        question=data.asked.words if data.asked else SLOWEST,
+        question=data.asked.words if data.asked else str(Question()),
         score_name=problem.score_name,
         found=[name for name in features if name in problem.found],
         stability=shares,

@@ -9,7 +9,7 @@ from adaptive_fs.selection.committor_scorer import CommittorScorer
 from adaptive_fs.selection.contrast import Contrast
 from adaptive_fs.selection.evidence import random_subsets
 from adaptive_fs.selection.problem import SelectionProblem
-from adaptive_fs.selection.scorer import MOST_REPEATS, GMRQScorer
+from adaptive_fs.selection.scorer import MOST_REPEATS
 from adaptive_fs.workflows.select.result import Scores
 
 
@@ -44,16 +44,7 @@ def judge(
         ]
         by_fold = [scorer.fold_scores(columns) for columns in contenders]
     else:
-        plain = GMRQScorer(
-            arrays,
-            folds,
-            lag=problem.lag,
-            dim=problem.dim,
-            n_clusters=problem.n_clusters,
-            n_timescales=problem.n_timescales,
-            random_state=rng,
-            threads=problem.threads,
-        )
+        plain = problem.scorer_on(arrays, folds, rng)
         held_out = plain.score_many(contenders, MOST_REPEATS)[:, 1].tolist()
         held_out += plain.score_many(drawn)[:, 1].tolist()
         by_fold = scorer.score_many(contenders).tolist()

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from adaptive_fs.store.files import new_file, write_json
+from adaptive_fs.text import read_text
 
 FORMAT = 1
-SLOWEST = "the slowest motions, whatever they are"
 _MOST_ALIKE_LISTED = 2
 _MOST_FEATURES_LISTED = 40
 _MOST_RESIDUES_LISTED = 12
@@ -55,7 +55,7 @@ class SelectionResult:
     ignored: dict[str, list[str]]
     settings: dict[str, Any]
     notes: list[str]
-    question: str = SLOWEST
+    question: str = "the metastable states, whatever they are"
     score_name: str = "GMRQ"
     found: list[str] = field(default_factory=list)
     stability: list[float] | None = None
@@ -71,7 +71,7 @@ class SelectionResult:
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        saved = json.loads(path.read_text(encoding="utf-8-sig"))
+        saved = json.loads(read_text(path))
         return cls(**saved | {key: Scores(**saved[key]) for key in ("held_out", "cross_validated")})
 
     @property

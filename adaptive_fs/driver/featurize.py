@@ -1,3 +1,0 @@
-"""Moved to analysis.features."""
-
-from adaptive_fs.analysis.features import FeatureRecipe, SegmentFeatures, featurize  # noqa: F401

@@ -1,3 +1,0 @@
-"""Moved to analysis.history."""
-
-from adaptive_fs.analysis.history import GrowingHistory  # noqa: F401

@@ -1,1 +1,0 @@
-"""The analyses that work on existing files, without a campaign."""
