@@ -106,7 +106,7 @@ class Scanner:
 
     def _scan(self, piece: Piece, entry: str) -> Scan:
         solute, scan, content = self.solute, Scan(), hashlib.sha256()
-        times, marks = [], []
+        times, marks = list[np.ndarray](), list[np.ndarray]()
         self.cache.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=self.cache.folder) as table:
             try:
@@ -132,7 +132,7 @@ class Scanner:
                 raise PluginError(f"'{piece}': {error}") from error
             if not times:
                 return scan._replace(fault=scan.fault or "is empty")
-            scan = Scan(*map(np.concatenate, (times, marks)), *scan[2:])
+            scan = scan._replace(times=np.concatenate(times), marks=np.concatenate(marks))
             scan = scan._replace(digest=content.hexdigest()[:24])
             table.flush()
             values = np.memmap(table, np.float32, "r").reshape(len(scan.times), len(names))

@@ -28,12 +28,12 @@ def _cell(numbers: Sequence[str | float]) -> np.ndarray:
     return cell_vectors(cell[:3] / 10, cell[3:])
 
 
-def pdb_frames(lines: Iterable[str]) -> Iterator[Frames]:
+def pdb_frames(text: Iterable[str]) -> Iterator[Frames]:
     """A frame ends at ENDMDL, or at END as VMD writes it. Of alternate locations, the first."""
     atoms: list[str] = []
     located: dict[str, str] = {}
     box, time = None, np.nan
-    for line in chain(lines, ["END"]):
+    for line in chain(text, ["END"]):
         record = line[:6].strip().upper()
         if record == "HETATM" or record.startswith("ATOM"):
             if line[16] == " " or located.setdefault(line[12:16] + line[21:27], line) is line:

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import mdtraj as md
 import numpy as np
@@ -23,7 +23,7 @@ from adaptive_fs.molecules.files import MMCIF, PDB, suffix_of
 from adaptive_fs.text import open_text
 from adaptive_fs.values import Snapshot
 
-Piece = Path | md.Trajectory
+Piece: TypeAlias = Path | md.Trajectory
 """A trajectory file, or frames that are already in memory."""
 
 _BINARY = {
@@ -176,7 +176,7 @@ class Reader:
                             done = count
                         if not is_careful:
                             length = self._chunk_length(block.xyz.shape[1])
-                            length = min(length - count % length, (most or np.inf) - count)
+                            length = min(length - count % length, most - count if most else length)
                     if count != most and count * self.stride < (promised or len(file)):
                         raise EOFError
                     return

@@ -82,7 +82,7 @@ class BondCheck:
         torn, too_long = (lengths > self._limits + _NOISE_NM).any(axis=1), lengths > self._limits
         suspects = too_long[:, too_long.any(axis=0)]
         lasting = sliding_window_view(suspects, min(_LASTING_FRAMES, len(xyz)), axis=0)
-        torn[: len(lasting)] |= lasting.all(axis=2).any(axis=1)
+        torn[: len(lasting)] |= np.any(lasting.all(axis=2), axis=1)
         return torn
 
     def describe(self, positions: np.ndarray, box: np.ndarray | None = None) -> str:

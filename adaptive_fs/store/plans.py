@@ -139,7 +139,8 @@ def commit_plan(
 
 def read_plan(directory: CampaignDirectory, epoch: int) -> Plan:
     saved = _read_decision(Committed(directory.plan(epoch)))
-    return Plan(**saved | {"schedule": Schedule(**saved["schedule"])})
+    saved["schedule"] = Schedule(**saved["schedule"])
+    return Plan(**saved)
 
 
 def read_advice(folder: Path) -> Advice:
