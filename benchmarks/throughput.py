@@ -43,6 +43,7 @@ def system_tables(data):
             "box": ["39 A"] * 3,
         },
         "fs": {"structure": systems / "pdb" / "fs-peptide.pdb", "solvent": "implicit"},
+        "villin": {"structure": systems / "pdb" / "villin-in-water.pdb", "solvent": "implicit"},
         "trypsin": {
             "structure": gromacs / "3ptb_AMBER99SB_ben.gro",
             "topology": gromacs / "3ptb_AMBER99SB_ben.top",
@@ -50,22 +51,26 @@ def system_tables(data):
     }
 
 
-def run_campaign(folder, name, system, **sampling):
+def write_config(file, **tables):
     lines = []
-    for heading, table in {"system": system, "sampling": sampling}.items():
+    for heading, table in tables.items():
         lines += [
             f"[{heading}]",
             *(f"{k} = {json.dumps(v, default=str)}" for k, v in table.items()),
         ]
+    file.write_text("\n".join(lines))
+
+
+def run_campaign(folder, name, system, **sampling):
     config = folder / f"{name}.toml"
-    config.write_text("\n".join(lines))
+    write_config(config, system=system | {"equilibrate": "0 ps"}, sampling=sampling)
     command = [sys.executable, "-m", "adaptive_fs", "run", config, "--out", folder / name]
     began = time.perf_counter()
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - began
 
 
-def bare_steps_per_second(prepared, platform, threads, seconds, cores):
+def bare_steps_per_second(prepared, platform, threads, seconds, cores, properties):
     os.sched_setaffinity(0, cores)  # as the campaign's workers are
     os.environ["OPENMM_CPU_THREADS"] = str(threads)
     import openmm
@@ -75,26 +80,31 @@ def bare_steps_per_second(prepared, platform, threads, seconds, cores):
         openmm.XmlSerializer.deserialize(prepared.system_xml),
         integrator,
         openmm.Platform.getPlatformByName(platform),
+        properties,
     )
     start = prepared.structures[0]
     if start.box is not None:
         context.setPeriodicBoxVectors(*start.box)
     context.setPositions(start.positions)
     context.setVelocitiesToTemperature(prepared.temperature)
-    integrator.step(1)
+    # A GPU compiles some kernels late.
+    integrator.step(1 if platform in ("CPU", "Reference") else 300)
+    context.getState(getPositions=True)
     steps, began = 0, time.perf_counter()
-    while (elapsed := time.perf_counter() - began) < seconds:
+    while time.perf_counter() - began < seconds:
         integrator.step(chunk := max(steps // 10, 1))
         steps += chunk
-    return steps / elapsed
+    context.getState(getPositions=True)  # waits for the steps that a GPU has queued
+    return steps / (time.perf_counter() - began)
 
 
-def bare(prepared, platform, processes, threads, seconds):
+def bare(prepared, platform, processes, threads, seconds, properties=()):
     """Return the steps a second of all processes together."""
     with multiprocessing.get_context("spawn").Pool(processes) as pool:
         cores = sorted(os.sched_getaffinity(0))
         jobs = [
-            (prepared, platform, threads, seconds, cores[i::processes]) for i in range(processes)
+            (prepared, platform, threads, seconds, cores[i::processes], dict(properties))
+            for i in range(processes)
         ]
         return sum(pool.starmap(bare_steps_per_second, jobs, chunksize=1))
 
@@ -103,18 +113,19 @@ def measure(name, data, epochs, folder):
     system, cores = system_tables(data)[name], available_cores()
     run_campaign(folder, "trial", system, epochs=1, walkers=2, length="0.04 ps")
     trial = CampaignDirectory(folder / "trial")
-    prepared, platform = load_system(trial)[0], trial.read_last_run()["platform"]["choice"]["name"]
+    prepared, choice = load_system(trial)[0], trial.read_last_run()["platform"]["choice"]
+    platform, properties = choice["name"], choice["properties"] if choice["devices"] else {}
     arrangements = [("Reference", cores, 1), ("CPU", cores, 1), ("CPU", 1, cores)]
     if platform not in ("Reference", "CPU"):
         arrangements, cores = [(platform, 1, 1)], 1  # one walker on one GPU
-    trials = {how: bare(prepared, *how, seconds=3) for how in arrangements}
+    trials = {how: bare(prepared, *how, 3, properties) for how in arrangements}
     best = max(trials, key=trials.get)
 
-    before = bare(prepared, *best, seconds=SEGMENT_SECONDS)
+    before = bare(prepared, *best, SEGMENT_SECONDS, properties)
     steps = 100 * max(round(before / cores * SEGMENT_SECONDS / 100), 1)
     length, walkers = f"{steps * prepared.timestep:.10g} ps", 2 * cores
     seconds = run_campaign(folder, "timed", system, epochs=epochs, walkers=walkers, length=length)
-    peer = (before + bare(prepared, *best, seconds=SEGMENT_SECONDS)) / 2
+    peer = (before + bare(prepared, *best, SEGMENT_SECONDS, properties)) / 2
 
     ours, to_ns_per_day = epochs * walkers * steps / seconds, prepared.timestep * 86.4
     print(

@@ -10,7 +10,6 @@ from adaptive_fs.engine import equilibration, relax
 from adaptive_fs.engine.assemble import Assembly, assemble
 from adaptive_fs.engine.ensemble import set_ensemble
 from adaptive_fs.engine.platforms import untimed_choice
-from adaptive_fs.engine.python_force import require_loadable
 from adaptive_fs.engine.settings import DynamicsSettings, SystemSettings
 from adaptive_fs.errors import InputError
 from adaptive_fs.molecules.selections import select_atoms
@@ -18,7 +17,6 @@ from adaptive_fs.molecules.solute import Molecules
 from adaptive_fs.molecules.whole import Gatherer
 from adaptive_fs.randomness import stream
 from adaptive_fs.store.system import PreparedSystem
-from adaptive_fs.text import read_text
 from adaptive_fs.values import Snapshot
 
 _MOST_KINDS_NAMED = 6
@@ -67,8 +65,6 @@ def prepare_system(
 
     The result repeats exactly unless a GPU or several threads did the minimising.
     """
-    if system.system_xml:
-        require_loadable(read_text(system.system_xml, strict=False))
     assembly = assemble(system, stream(random_seed, 0, "modelling"))
     names = [path.name for path in system.structure]
     relax.check_geometry(assembly.system, assembly.atoms, names, assembly.structures)

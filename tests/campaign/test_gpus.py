@@ -4,7 +4,9 @@ import json
 import os
 import runpy
 import time
+import tomllib
 from dataclasses import replace
+from importlib.metadata import metadata
 from pathlib import Path
 
 import numpy as np
@@ -176,3 +178,10 @@ def test_sharing_is_timed_in_real_processes_and_uses_mps(machine, prepared, tmp_
     assert gpus.worker_environments([0], 4) == [{"ADAPTIVE_FS_DEVICE": "0"}]
     (tmp_path / "control").touch()
     assert gpus.worker_environments([0], 4)[0]["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] == "50"
+
+
+def test_each_gpu_extra_is_one_of_openmms_own():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    for extra in ("cuda12", "cuda13", "hip6", "hip7"):
+        assert extra in metadata("openmm").get_all("Provides-Extra")
+        assert project["optional-dependencies"][extra][0].startswith(f"openmm[{extra}]")
