@@ -5,9 +5,10 @@
 It is sized to take under eight minutes on a GPU, and runs on the cores where there is none. If
 NVIDIA's MPS is installed but not running, a private one is started for the duration.
 
-"Walkers" counts from an epoch's plan to its last saved part. "With analysis" counts on to the next
-plan, which weighs more here than in a real campaign, whose epochs are far longer. Bare OpenMM steps
-the same System with no output: one simulation on a GPU, or one for each worker on cores.
+"Walkers" counts from the start of an epoch's first part to the saving of its last, with the making
+of Contexts. "With analysis" counts on to the next plan. Both overheads weigh more here than in a
+real campaign, whose epochs are far longer. Bare OpenMM steps the same System with no output: one
+simulation on a GPU, or one for each worker on cores.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -107,18 +109,25 @@ class Trial:
         return len({file.parent for file in before})
 
     def timed_epoch(self, bias, frames):
-        """Return steps a second, without and with the analysis, and the share that was biased."""
+        """Return steps a second, without and with the analysis."""
         self.epoch += 1
         self.run(bias, frames)
         plan = read_plan(self.directory, self.epoch)
-        steps = [plan.schedule_of(start).length * self.steps_per_frame for start in plan.starts]
-        began, planned = (
-            (self.directory.plan(epoch) / "plan.json").stat().st_mtime
-            for epoch in (self.epoch, self.epoch + 1)
-        )
-        ended = max(file.stat().st_mtime for file in self.saved())
-        biased = sum(n for n, start in zip(steps, plan.starts, strict=True) if start.bias)
-        return sum(steps) / (ended - began), sum(steps) / (planned - began), biased / sum(steps)
+        steps, busy, spans = Counter(), Counter(), []
+        for segment, start in zip(plan.segments, plan.starts, strict=True):
+            found = read_segment(self.directory, segment)
+            steps[bool(start.bias)] += (found.n_frames - 1) * self.steps_per_frame
+            for part in found.parts:
+                busy[bool(start.bias)] += part.seconds
+                ended = (part.files.path / "checksums.json").stat().st_mtime
+                spans += [ended - part.seconds, ended]
+        planned = (self.directory.plan(self.epoch + 1) / "plan.json").stat().st_mtime
+        seconds = max(spans) - min(spans)
+        if bias and not steps[True]:
+            sys.exit(f"no walker of the {self.name} campaign was biased")
+        # The epoch may hold both kinds of walker, so each is charged its share of the time.
+        walkers = steps[bias] / (seconds * busy[bias] / busy.total())
+        return walkers, walkers * seconds / (planned - min(spans))
 
 
 def say(text):
@@ -147,10 +156,10 @@ def measure(trial, seconds):
     frames = max(round(steps / trial.steps_per_frame), 5)
     for bias in (False, True):
         kept = trial.kill_and_resume(bias) if bias else kept
-        walkers, whole, share = trial.timed_epoch(bias, frames)
+        walkers, whole = trial.timed_epoch(bias, frames)
         target = TARGETS.get((trial.name, bias)) if choice.on_gpu else None
         say(
-            f"  {share:.0%} biased: walkers {walkers * ns_per_day:,.1f} ns/day, "
+            f"  {'biased' if bias else 'unbiased'}: walkers {walkers * ns_per_day:,.1f} ns/day, "
             f"{walkers / peer:.0%} of bare{f' (target {target:.0%})' if target else ''}; "
             f"with analysis {whole / peer:.0%}; killed after {kept} parts, and none was lost"
         )
