@@ -1,71 +1,73 @@
-"""Times `adaptive-fs suggest` on the trypsin runs in HTMD's layout: cold, one new run, and again.
+"""Times `select`, `suggest` and `import` on the trypsin runs, and on several times as many.
 
-python benchmarks/suggest_timing.py DATA [--repeats 3]
+python benchmarks/suggest_timing.py DATA [--times 1 10] [--keep FOLDER]
 """
 
 import argparse
-import json
-import resource
+import os
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-WALKERS = 10
+# Enough that no run is taken for a copy of another, and too little to change its states.
+NOISE_NM = 0.003
 
 
-def add_run(campaign: Path, number: int, trajectory: Path) -> None:
-    """The runs are independent, so they are named as coming from a generator, ten to an epoch."""
-    name = f"e{number // WALKERS + 1}s{number % WALKERS + 1}_trypsin"
-    for folder in ("input", "data", "filtered"):
-        (campaign / folder / name).mkdir(parents=True)
-    for folder in ("data", "filtered"):
-        shutil.copy(trajectory, campaign / folder / name / "output.xtc")
+def make_runs(source: Path, folder: Path, times: int) -> None:
+    """Save the runs, and ``times - 1`` noisy twins of each."""
+    import mdtraj as md
+    import numpy as np
+
+    folder.mkdir(parents=True)
+    rng, topology = np.random.default_rng(0), md.load_topology(source / "topology.pdb")
+    shutil.copy(source / "topology.pdb", folder)
+    for file in sorted(source.glob("*.xtc")):
+        shutil.copy(file, folder)
+        run = md.load(file, top=topology)
+        original = run.xyz.copy()
+        for twin in range(1, times):
+            run.xyz = original + rng.normal(0, NOISE_NM, original.shape)
+            run.save(folder / f"{file.stem}-{twin}.xtc")
 
 
-def cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
-
-
-def call(campaign: Path) -> tuple[float, float, int]:
-    command = [sys.executable, "-m", "adaptive_fs", "suggest", campaign, "--count", "10", "--json"]
-    wall, cpu = time.perf_counter(), cpu_seconds()
-    answer = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    assert len(answer["starts"]) == WALKERS
-    return time.perf_counter() - wall, cpu_seconds() - cpu, len(answer["read"])
+def measure(*words: object, cwd: Path) -> str:
+    """Return the CPU time of a command with its workers, and the largest process's peak memory."""
+    command = [sys.executable, "-m", "adaptive_fs", *map(str, words)]
+    with tempfile.TemporaryFile() as said:
+        process = subprocess.Popen(command, stdout=said, stderr=said, cwd=cwd)
+        _, status, usage = os.wait4(process.pid, 0)
+        said.seek(0)
+        assert not status, said.read().decode()
+    return f"{usage.ru_utime + usage.ru_stime:.1f} | {usage.ru_maxrss / 1024:.0f}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of public data")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--times", type=int, nargs="+", default=[1, 10])
+    parser.add_argument("--keep", type=Path, help="a folder to keep the runs in, for another call")
     arguments = parser.parse_args()
-    source = arguments.data / "trajectories" / "trypsin-benzamidine"
-    *old, new = trajectories = sorted(source.glob("*.xtc"))
-
-    cases: dict[str, list[tuple[float, float, int]]] = {}
-    for _ in range(arguments.repeats):
-        with tempfile.TemporaryDirectory() as folder:
-            campaign = Path(folder)
-            for number, trajectory in enumerate(old):
-                add_run(campaign, number, trajectory)
-            shutil.copy(source / "topology.pdb", campaign / "filtered" / "filtered.pdb")
-            cases.setdefault(f"first call, {len(old)} runs", []).append(call(campaign))
-            add_run(campaign, len(old), new)
-            cases.setdefault("after one new run", []).append(call(campaign))
-            cases.setdefault("with nothing new", []).append(call(campaign))
-            shutil.rmtree(campaign / ".adaptive-fs")
-            cases.setdefault(f"first call, all {len(trajectories)} runs", []).append(call(campaign))
-
-    print("| Call | Wall time, s (range) | CPU time, s | Files read |\n| --- | --- | --- | --- |")
-    for case, results in cases.items():
-        wall, cpu, read = zip(*results, strict=True)
-        spread = f"{statistics.median(wall):.1f} ({min(wall):.1f} to {max(wall):.1f})"
-        print(f"| {case} | {spread} | {statistics.median(cpu):.1f} | {max(read)} |")
+    print("| Runs | Command | CPU time, s | Peak memory, MiB |\n| --- | --- | --- | --- |")
+    for times in arguments.times:
+        with tempfile.TemporaryDirectory() as name:
+            scratch = Path(name)
+            runs = (arguments.keep or scratch).absolute() / f"runs-{times}"
+            if not runs.exists():
+                make_runs(arguments.data / "trajectories" / "trypsin-benzamidine", runs, times)
+            files = sorted(runs.glob("*.xtc"))
+            select = ["select", *files, "--top", runs / "topology.pdb"]
+            suggest = ["suggest", runs, "--count", 10, "--work", "work"]
+            commands = {
+                "`select`": select,
+                "`select --question states`": [*select, "--question", "states"],
+                "`suggest`, first call": suggest,
+                "`suggest`, with nothing new": suggest,
+                "`import`": ["import", runs, "--out", "out", "--frame-interval", "1 ns"],
+            }
+            for label, words in commands.items():
+                print(f"| {len(files)} | {label} | {measure(*words, cwd=scratch)} |", flush=True)
 
 
 if __name__ == "__main__":

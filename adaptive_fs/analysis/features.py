@@ -16,6 +16,7 @@ from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.executors.heartbeat import heartbeat
 from adaptive_fs.features.combine import combine
 from adaptive_fs.hookspecs import FEATURIZER
+from adaptive_fs.io.frames import QuickTrajectory
 from adaptive_fs.options import FileFinder
 from adaptive_fs.registry import BUILT_IN, PluginFile, Registry, Stage
 from adaptive_fs.store.directory import CampaignDirectory
@@ -49,7 +50,7 @@ def _checked(stage: Stage, trajectory: md.Trajectory) -> Features:
 
 
 def _copy_sharing_topology(trajectory: md.Trajectory) -> md.Trajectory:
-    return md.Trajectory(
+    return QuickTrajectory(
         trajectory.xyz.copy(),
         trajectory.topology,
         trajectory.time,

@@ -58,7 +58,7 @@ class Scanner:
     def entry(self, piece: Piece) -> str:
         """Name a file by its name, size and time of last change, and other frames by content."""
         if not isinstance(piece, Path):
-            arrays = piece.xyz, piece.time, piece.unitcell_vectors
+            arrays = piece.xyz, piece.time, piece.unitcell_lengths, piece.unitcell_angles
             return digest(
                 [hashlib.sha256(a.tobytes()).hexdigest() for a in arrays if a is not None]
             )

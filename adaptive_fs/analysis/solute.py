@@ -14,7 +14,7 @@ from mdtraj.utils import box_vectors_to_lengths_and_angles
 
 from adaptive_fs.analysis.continuity import landmarks
 from adaptive_fs.errors import InputError
-from adaptive_fs.io.frames import Frames, Unsound
+from adaptive_fs.io.frames import Frames, QuickTrajectory, Unsound
 from adaptive_fs.io.trajectories import Piece, Reader
 from adaptive_fs.molecules.boxes import reduce_box
 from adaptive_fs.molecules.files import StructureFile, read_topology
@@ -49,7 +49,7 @@ def first_frame(
             xyz, boxes, _ = next(reader_for(file).chunks(piece, 1))
             if xyz[0].shape == file.positions.shape:
                 return xyz[0], None if boxes is None else reduce_box(boxes[0])
-    return file.positions, file.box
+    return file.positions, None if file.is_crystal else file.box
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class Solute:
         if self.system:
             own, xyz = xyz, frames.xyz.copy()
             xyz[:, self.columns[xyz.shape[1]]] = own
-        trajectory = md.Trajectory(xyz, self.topology)
+        trajectory = QuickTrajectory(xyz, self.topology)
         trajectory.unitcell_vectors = boxes
         return trajectory
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import mdtraj as md
 import numpy as np
-from mdtraj.utils import lengths_and_angles_to_box_vectors
 
 from adaptive_fs.errors import InputError
 
@@ -49,6 +49,30 @@ class Frames(NamedTuple):
 
 def cell_vectors(lengths: np.ndarray, degrees: np.ndarray) -> np.ndarray:
     """Return the (..., 3, 3) row vectors of cells with (..., 3) lengths and angles."""
+    a, b, c = np.moveaxis(np.asarray(lengths, float), -1, 0)
+    alpha, beta, gamma = np.moveaxis(np.cos(np.radians(degrees, dtype=float)).round(9), -1, 0)
     with np.errstate(all="ignore"):  # a cell of zeros stands for none
-        vectors = lengths_and_angles_to_box_vectors(*np.transpose(lengths), *np.transpose(degrees))
-    return np.nan_to_num(np.stack(vectors, axis=-2))
+        sine = np.sqrt(1 - gamma**2)
+        tilt = (alpha - beta * gamma) / sine
+        height = np.sqrt(1 - beta**2 - tilt**2)
+        rows = [a, 0 * a, 0 * a, b * gamma, b * sine, 0 * b, c * beta, c * tilt, c * height]
+    return np.nan_to_num(np.stack(rows, axis=-1)).reshape(*np.shape(a), 3, 3)
+
+
+class QuickTrajectory(md.Trajectory):
+    """Spares mdtraj's check of every cell at every use, which costs more than most features."""
+
+    @property
+    def unitcell_vectors(self) -> np.ndarray | None:
+        if self.unitcell_lengths is None or self.unitcell_angles is None:
+            return None
+        return cell_vectors(self.unitcell_lengths, self.unitcell_angles).astype(np.float32)
+
+    @unitcell_vectors.setter
+    def unitcell_vectors(self, boxes: np.ndarray | None) -> None:
+        self.unitcell_lengths = self.unitcell_angles = None
+        if boxes is not None:
+            self.unitcell_lengths = lengths = np.linalg.norm(boxes, axis=2)
+            units = boxes / lengths[:, :, None]
+            cosines = (units[:, [1, 2, 0]] * units[:, [2, 0, 1]]).sum(axis=2)
+            self.unitcell_angles = np.degrees(np.arccos(cosines))

@@ -219,7 +219,9 @@ def _in_memory(trajectory: md.Trajectory) -> Frames:
     # Where it has no times, mdtraj counts the frames in integers.
     is_timed = trajectory.time.dtype.kind == "f"
     times = trajectory.time if is_timed else np.full(len(trajectory), np.nan)
-    return Frames(trajectory.xyz, trajectory.unitcell_vectors, times)
+    lengths, angles = trajectory.unitcell_lengths, trajectory.unitcell_angles
+    boxes = None if lengths is None or angles is None else cell_vectors(lengths, angles)
+    return Frames(trajectory.xyz, boxes, times)
 
 
 def _unnamed_atoms(count: int) -> md.Topology:

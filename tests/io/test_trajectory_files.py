@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from openmm import app
 
 from adaptive_fs.io import trajectories
-from adaptive_fs.io.frames import Frames, Unsound
+from adaptive_fs.io.frames import Frames, QuickTrajectory, Unsound
 from adaptive_fs.io.trajectories import Reader
 
 PEPTIDE = str(files("adaptive_fs") / "demo" / "alanine-dipeptide.pdb")
@@ -115,3 +115,12 @@ def test_reading_stops_where_a_run_blew_up(run, tmp_path, suffix):
     broken.xyz[7, 3] = np.nan if suffix == "dcd" else 2e5
     broken.save(str(tmp_path / f"run.{suffix}"))
     assert read_to_fault(tmp_path / f"run.{suffix}") == (7, "blew up")
+
+
+@given(st.tuples(*[st.floats(1, 20)] * 3), st.tuples(*[st.floats(65, 115)] * 3))
+def test_cells_agree_with_mdtraj(lengths, angles):
+    theirs = md.Trajectory(np.zeros((1, 1, 3)), None, None, [lengths], [angles])
+    ours = QuickTrajectory(theirs.xyz, None)
+    ours.unitcell_vectors = theirs.unitcell_vectors
+    np.testing.assert_allclose(ours.unitcell_angles, [angles], atol=1e-3)
+    np.testing.assert_allclose(ours[0].unitcell_vectors, theirs.unitcell_vectors, atol=1e-4)
