@@ -36,7 +36,7 @@ def whole_molecules(
 
 
 def _like(trajectory: md.Trajectory, xyz: np.ndarray) -> md.Trajectory:
-    return md.Trajectory(
+    return type(trajectory)(
         xyz,
         None,
         unitcell_lengths=trajectory.unitcell_lengths,

@@ -24,6 +24,8 @@ from adaptive_fs.text import open_text
 
 _TOPOLOGY_SUFFIXES = (".pdb", ".cif", ".psf", ".prmtop", ".parm7", ".gro")
 _USUAL_TOPOLOGY_NAMES = ("filtered", "structure", "topology")
+_MDCRD_ROW = re.compile(r"([ 0-9-]{4}\.[0-9]{3}){3}")
+_MOST_NAMED = 5
 _GROMACS_PART = re.compile(r"\.part[0-9]+$")
 
 
@@ -32,8 +34,18 @@ def _listed(folder: Path) -> list[Path]:
     return sorted((entry for entry in entries if not entry.name.startswith(".")), key=natural_key)
 
 
-def _trajectories(folder: Path) -> tuple[Path, ...]:
-    return tuple(file for file in _listed(folder) if suffix_of(file) in TRAJECTORY_SUFFIXES)
+def _opening(file: Path, count: int) -> list[str]:
+    with open_text(file, strict=False) as lines:
+        return list(islice(lines, count))
+
+
+def _trajectories(folder: Path) -> list[Path]:
+    def is_one(file: Path) -> bool:
+        if suffix_of(file) == ".crd" and file.is_file():  # which may also be one structure
+            return bool(_MDCRD_ROW.match("".join(_opening(file, 2)[1:])))
+        return suffix_of(file) in TRAJECTORY_SUFFIXES
+
+    return list(filter(is_one, _listed(folder)))
 
 
 def _pieces(files: Sequence[Path]) -> tuple[Path, ...]:
@@ -43,7 +55,7 @@ def _pieces(files: Sequence[Path]) -> tuple[Path, ...]:
     the same frames again, or velocities.
     """
     taken: dict[str, Path] = {}
-    for suffix in TRAJECTORY_SUFFIXES:
+    for suffix in dict.fromkeys(map(suffix_of, sorted(files, key=_preference))):
         series = {re.sub("[0-9]+", "", stem) for stem in taken}
         for file in files:
             if suffix_of(file) == suffix and (
@@ -53,14 +65,14 @@ def _pieces(files: Sequence[Path]) -> tuple[Path, ...]:
     return tuple(sorted(taken.values(), key=natural_key))
 
 
-def _is_text_trajectory(file: Path) -> bool:
-    """Tell a run in PDB or gro format from a structure, or from an experiment's models."""
-    if suffix_of(file) not in (".pdb", ".gro") or not file.is_file():
+def _has_models(file: Path, top: Path | None) -> bool:
+    """Say whether a PDB, gro or XYZ file holds several frames, and is no topology or experiment."""
+    if suffix_of(file) not in (".pdb", ".gro", ".xyz") or not file.is_file():
         return False
-    with open_text(file, strict=False) as lines:
-        if any(line.startswith("EXPDTA") for line in islice(lines, 200)):
-            return False
-    return count_frames(file, 2) == 2
+    if file.stem.lower() in _USUAL_TOPOLOGY_NAMES or (top and file.samefile(top)):
+        return False
+    is_measured = any(line.startswith("EXPDTA") for line in _opening(file, 200))
+    return not is_measured and count_frames(file, 2) == 2
 
 
 def _is_campaign(folder: Path) -> bool:
@@ -149,15 +161,16 @@ def read_htmd(folders: HtmdFolders, top: Path | None = None, unfiltered: bool = 
 
 def _left_out(files: Sequence[Path], runs: Sequence[Run]) -> list[str]:
     stems = {Path(str(piece)).with_suffix("") for run in runs for piece in run.pieces}
-    if not (unused := [file for file in files if file.with_suffix("") not in stems]):
-        return []
-    return [
-        f"Files of a second format in a run's own folder are left out: {len(unused)}, the first "
-        f"being '{unused[0].parent.name}/{unused[0].name}'."
-    ]
+    unused = [file for file in files if file.with_suffix("") not in stems]
+    return [f"Left out, being of a second format in one run: {_some(unused)}."] if unused else []
 
 
-def _walk(root: Path, top: Path | None) -> Iterator[Path]:
+def _some(files: Sequence[Path]) -> str:
+    named = ", ".join(f"'{file.parent.name}/{file.name}'" for file in files[:_MOST_NAMED])
+    return named + f" and {len(files) - _MOST_NAMED} more" * (len(files) > _MOST_NAMED)
+
+
+def _walk(root: Path) -> Iterator[Path]:
     seen = set()
     for folder, inner, _ in os.walk(root, followlinks=True):
         place = Path(folder)
@@ -166,10 +179,7 @@ def _walk(root: Path, top: Path | None) -> Iterator[Path]:
             continue
         seen.add(place.resolve())
         inner[:] = sorted(name for name in inner if not name.startswith("."))
-        found = _trajectories(place)
-        texts = [f for f in _listed(place) if not (top and f.is_file() and f.samefile(top))]
-        texts = [f for f in texts if f.stem.lower() not in _USUAL_TOPOLOGY_NAMES]
-        yield from (*found, *filter(_is_text_trajectory, texts))
+        yield place
 
 
 def _group(files: Sequence[Path], root: Path) -> list[Run]:
@@ -187,9 +197,8 @@ def _group(files: Sequence[Path], root: Path) -> list[Run]:
             pieces[name, "" if _GROMACS_PART.search(file.stem) else file.suffix].append(file)
     runs: dict[str, Run] = {}
     for (name, suffix), found in sorted(pieces.items(), key=lambda item: _preference(item[1][0])):
-        kept = found if len(found) == 1 else _pieces(found) or found
         name += (suffix or ".part") * (name in runs)
-        runs[name] = Run.unfiltered(name, kept)
+        runs[name] = Run.unfiltered(name, _pieces(found))
     return sorted(
         runs.values(), key=lambda run: natural_key(Path(str(run.pieces[0])).with_suffix(""))
     )
@@ -209,6 +218,7 @@ def read_source(paths: Sequence[Path], top: Path | None = None, unfiltered: bool
     """Read one folder of either kind, or any number of trajectory files and plain folders."""
     top = top and FileFinder().find(str(top))
     files: list[Path] = []
+    unsure: list[Path] = []
     roots = []
     for typed in paths:
         path = Path(os.path.normpath(typed.expanduser().absolute()))
@@ -223,7 +233,12 @@ def read_source(paths: Sequence[Path], top: Path | None = None, unfiltered: bool
             if len(paths) > 1:
                 raise InputError(f"'{typed}' is in HTMD's layout; name it alone")
             return read_htmd(htmd, top, unfiltered)
-        if not (found := list(_walk(path, top))):
+        places = list(_walk(path))
+        found = [file for place in places for file in _trajectories(place)]
+        models = [file for place in places for file in _listed(place) if _has_models(file, top)]
+        # Beside trajectories, such a file is as likely to hold picked frames as a run.
+        unsure += models if found else []
+        if not (found := found or models):
             raise InputError(
                 f"'{typed}' holds no trajectory ({', '.join(TRAJECTORY_SUFFIXES)}) and is not in "
                 "HTMD's layout; name the folder that holds the runs"
@@ -232,10 +247,12 @@ def read_source(paths: Sequence[Path], top: Path | None = None, unfiltered: bool
         roots.append(path)
     files = list(dict.fromkeys(files))
     top = top or _topology_in(dict.fromkeys([*roots, *(file.parent for file in files)]), set(files))
-    if top is None and (named := [file for file in files if suffix_of(file) in WITH_TOPOLOGY]):
-        top = named[0]
-        # Beside runs of another format, the only such file is there to describe them.
-        if len(named) == 1 < len(files) and top.suffix.lower() != ".h5":
-            files.remove(top)
+    top = top or next((file for file in files if suffix_of(file) in WITH_TOPOLOGY), None)
     runs = _group(files, Path(os.path.commonpath(roots)))
-    return Source(with_lineage(runs), [top] if top else [], None, _left_out(files, runs))
+    notes = _left_out(files, runs)
+    if unsure := [file for file in unsure if file != top and file not in files]:
+        notes.append(
+            f"Left out, since they may hold picked frames: {_some(unsure)}. If they are runs, "
+            "convert them to xtc or dcd, or name them to `import`."
+        )
+    return Source(with_lineage(runs), [top] if top else [], None, notes)

@@ -141,11 +141,37 @@ def test_restarts_gaps_and_formats_make_the_right_segments(runs, jiggle):
     a, b, c, d = jiggle(1, 50), jiggle(2, 40), jiggle(3, 12), jiggle(4, 11)
     parts = {"a.part0001.xtc": a[:30], "a.part0002.xtc": a[20:]}
     parts |= {"b.part0001.xtc": b[:15], "b.part0003.xtc": b[25:]}
-    found = imported(runs(parts | {"c.xtc": c, "c.dcd": d, "e.pdb": jiggle(5, 9)})).trajectories()
-    expected = [a, b[:15], c, d, jiggle(5, 9), b[25:]]
+    found = imported(runs(parts | {"c.xtc": c, "c.dcd": d})).trajectories()
+    expected = [a, b[:15], c, d, b[25:]]
     for ours, theirs in zip(found, expected, strict=True):
         distances = (md.compute_distances(run, [(1, 18), (0, 21)]) for run in (ours, theirs))
         np.testing.assert_allclose(*distances, atol=2e-3)
+
+
+def test_text_files_are_runs_only_where_there_is_no_doubt(runs, jiggle, spy):
+    a, b, c = jiggle(1, 9), jiggle(2, 8), jiggle(3, 7)
+    folder = runs({"a.pdb": a, "b.gro": b})
+    lines = (folder / "a.pdb").read_text().replace("ENDMDL", "END").splitlines(keepends=True)
+    (folder / "a.pdb").write_text("".join(line for line in lines if not line.startswith("MODEL")))
+    assert read_conformers([folder / "a.pdb"], atoms="protein").xyz.shape == (9, 22, 3)
+    assert not suggest(folder, spy.config).notes
+    spy.assert_saw(a, b)
+    with md.formats.MDCRDTrajectoryFile(str(folder / "c.crd"), mode="w") as file:
+        file.write(10 * c.xyz, 10 * c.unitcell_lengths)
+    (note,) = suggest(folder, spy.config).notes
+    spy.assert_saw(c)
+    assert "'runs/a.pdb', 'runs/b.gro'" in note
+
+
+def test_a_bound_metal_is_kept_where_the_topology_has_no_positions(jiggle, spy):
+    run = jiggle(1).atom_slice(range(22))
+    oxygens = run.topology.select("name O")
+    ion = md.Topology()
+    ion.add_atom("ZN", md.element.zinc, ion.add_residue("ZN", ion.add_chain()))
+    run = run.stack(md.Trajectory(run.xyz[:, oxygens].mean(axis=1, keepdims=True), ion))
+    features = [{"name": "distances", "atoms": [["name ZN", "index 1"]]}]
+    (start,) = suggest_starts([run], 1, config=spy.config | {"features": features})
+    assert "ZN" in start.analysis["features"][0]
 
 
 def test_a_runs_folder_may_change_format_but_not_hold_velocities(layout, jiggle, spy):
