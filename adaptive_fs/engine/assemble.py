@@ -278,7 +278,8 @@ def _from_force_field(
         notes.append("Deuterium is simulated as ordinary hydrogen.")
     bulk = graphs[0].holds_bulk_solvent(structures[0].positions, structures[0].box)
     solvent = choose_solvent(settings, graphs[0], structures[0], bulk)
-    medium = Medium(settings, solvent, any("charmm" in name.lower() for name in names))
+    named_charmm = any("charmm" in name.lower() for name in names)
+    medium = Medium(settings, solvent, named_charmm or openmm_private.has_charmm_terms(forcefield))
     own_model = modelling.has_implicit_solvent(forcefield)
     if own_model and (solvent != "implicit" or settings.implicit_model):
         key = "implicit_model" if solvent == "implicit" else f"solvent ({solvent})"

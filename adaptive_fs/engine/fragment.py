@@ -6,10 +6,14 @@ from xml.etree import ElementTree
 
 import numpy as np
 import openmm
-from openmm import unit
+from openmm import app, unit
 
+from adaptive_fs.engine.chirality import mirror_d_residues
 from adaptive_fs.errors import InputError
 from adaptive_fs.molecules.conformers import dihedrals
+from adaptive_fs.molecules.files import explained
+from adaptive_fs.molecules.openmm_private import templates
+from adaptive_fs.molecules.topology import TopologyTable
 
 _IMPLICIT_SOLVENT = {"GBSAOBCForce", "CustomGBForce"}
 _PAIRWISE = {"NonbondedForce", "CustomNonbondedForce"}
@@ -56,6 +60,18 @@ def extract(system_xml: str, atoms: Sequence[int], implicit_solvent: bool) -> st
     return ElementTree.tostring(root, encoding="unicode")
 
 
+def built_alone(atoms: TopologyTable, positions: np.ndarray, files: Sequence[str]) -> str:
+    """Return the serialised System of a molecule in vacuum, under OpenMM force-field ``files``.
+
+    The whole (atoms, 3) ``positions`` show which residues are D-amino acids.
+    """
+    with explained(f"the force field {' '.join(files)} does not fit", "name one that does"):
+        forcefield = app.ForceField(*files)
+        system = forcefield.createSystem(atoms.to_openmm())
+    mirror_d_residues(system, atoms, [positions], templates(forcefield))
+    return openmm.XmlSerializer.serialize(system)
+
+
 def _has_groups(force: ElementTree.Element) -> bool:
     return any(
         force.find(f"{tag}/*") is not None
@@ -74,7 +90,7 @@ def _renumber(element: ElementTree.Element, numbers: dict[str, str]) -> bool:
 
 
 class Fragment:
-    """Energies and minima of a System. Coordinates are (n, atoms, 3) without virtual sites."""
+    """Energies and minima of a System. Coordinates are (n, atoms, 3) nm, without virtual sites."""
 
     def __init__(self, system_xml: str) -> None:
         self._xml = system_xml
@@ -93,6 +109,7 @@ class Fragment:
         return None
 
     def energies(self, xyz: np.ndarray) -> np.ndarray:
+        """Return (n,) energies in kJ/mol, NaN where a coordinate is."""
         energies = np.full(len(xyz), np.nan)
         for row in np.flatnonzero(np.isfinite(xyz).all(axis=(1, 2))):
             self._place(self._context, xyz[row])

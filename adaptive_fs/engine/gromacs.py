@@ -56,5 +56,5 @@ def read_top(path: Path, defines: list[str]) -> GromacsTop:
 
 
 def is_charmm(top: GromacsTop) -> bool:
-    """Say whether a top's force field is CHARMM's. Amber's ff19SB has a CMAP too."""
-    return "_FF_CHARMM" in top.symbols or (top.has_cmap and "_FF_AMBER" not in top.symbols)
+    """Say whether a top's force field is CHARMM's."""
+    return "_FF_CHARMM" in top.symbols or top.has_charmm_terms

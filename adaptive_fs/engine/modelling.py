@@ -139,6 +139,9 @@ def _refusal(unmatched: list[app.Residue], forcefield: app.ForceField, path: Pat
 
 
 def _missing_heavy(residue: app.Residue, forcefield: app.ForceField) -> list[str]:
+    """Name the heavy atoms that an amino acid lacks."""
+    if residue.name not in AMINO_ACIDS:
+        return []
     template = openmm_private.templates(forcefield).get(
         {"HIS": "HIE"}.get(residue.name, residue.name)
     )

@@ -14,6 +14,7 @@ from adaptive_fs.errors import InputError
 from adaptive_fs.features.naming import distance_name, ligand_place
 from adaptive_fs.features.spacing import evenly_spaced
 from adaptive_fs.molecules.residues import Structure, structure_of
+from adaptive_fs.molecules.whole import follow
 from adaptive_fs.values import Features
 
 MOST_PAIRS = 600_000
@@ -28,11 +29,9 @@ def whole_molecules(
         return trajectory.xyz[:, atoms]
     # Going by way of every residue keeps each step far shorter than half the box.
     path = np.union1d(atoms, structure.trace(structure.polymer))
-    steps = np.zeros((trajectory.n_frames, len(path), 3))
-    steps[:, 0] = trajectory.xyz[:, path[0]]
-    if len(path) > 1:
-        steps[:, 1:] = md.compute_displacements(trajectory, np.column_stack([path[:-1], path[1:]]))
-    return steps.cumsum(axis=1)[:, np.searchsorted(path, atoms)].astype(np.float32)
+    xyz = trajectory.xyz.take(path, axis=1)
+    follow(xyz, trajectory.unitcell_vectors, np.arange(-1, len(path) - 1).clip(0))
+    return xyz.take(np.searchsorted(path, atoms), axis=1)
 
 
 def _like(trajectory: md.Trajectory, xyz: np.ndarray) -> md.Trajectory:

@@ -12,20 +12,22 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from adaptive_fs.errors import InputError, one_line
+from adaptive_fs.errors import InputError
 from adaptive_fs.features.distances import gathered
+from adaptive_fs.molecules.files import read_topology
 from adaptive_fs.molecules.residues import Structure, structure_of
 
 _TOUCHING_NM = 1.0  # as far as CA atoms in contact
 
 
 def read_reference(file: Path) -> md.Trajectory:
-    try:
-        return md.load(str(file))[0]
-    except Exception as error:
-        raise InputError(
-            f"cannot read '{file.name}' ({one_line(error)}); give a pdb or gro file"
-        ) from None
+    """Return the first model of a structure file, with its box if it has one."""
+    found = read_topology(file)
+    if not found.has_positions:
+        raise InputError(f"'{file.name}' holds no coordinates; give a pdb, cif or gro file")
+    frame = md.Trajectory(found.positions[None], found.atoms.to_mdtraj())
+    frame.unitcell_vectors = None if found.box is None else found.box[None]
+    return frame
 
 
 def assembled(frame: md.Trajectory, structure: Structure, atoms: np.ndarray) -> np.ndarray:

@@ -18,10 +18,15 @@ _TRIPLETS = ("O2", "OS", "S2")
 # Each state that an atom may have in a closed-shell molecule, as (bonds, charge, cost). A charge
 # costs 1 where it is everyday chemistry, and _RARE where a missing hydrogen is as likely.
 _RARE = 3.0
-_CARBON = [(4, 0, 0), (3, 1, _RARE), (3, -1, _RARE), (2, 0, 1.5 * _RARE)]
+_CARBON: list[tuple[int, int, float]] = [
+    (4, 0, 0),
+    (3, 1, _RARE),
+    (3, -1, _RARE),
+    (2, 0, 1.5 * _RARE),
+]
 _PHOSPHORUS = [(3, 0, 0), (5, 0, 0.1), (4, 1, 1), (6, -1, 1), (2, -1, _RARE)]
 _SULFUR = [(2, 0, 0), (4, 0, 0.1), (6, 0, 0.2), (1, -1, 1), (3, 1, 1)]
-_STATES = {
+_STATES: dict[int, list[tuple[int, int, float]]] = {
     1: [(1, 0, 0), (0, 1, _RARE)],
     5: [(3, 0, 0), (4, -1, 1)],
     7: [(3, 0, 0), (4, 1, 1), (2, -1, _RARE)],
@@ -34,8 +39,9 @@ _STATES = {
     **{z: [(0, 1, 0)] for z in ALKALI_METALS},
     **{z: [(0, 2, 0)] for z in (4, 12, 20, 38, 56, 30, 48)},
 }
-_SHORTEST_SINGLE_BOND = 0.955
-"""In units of the sum of the radii: 0.145 nm between carbons, where aromatic bonds are 0.140."""
+_LONGEST_DOUBLE_BOND_NM = {(6, 6): 0.143, (6, 7): 0.137, (6, 8): 0.126, (7, 8): 0.129}
+"""A little over the length in a benzene ring, a pyridine, a carboxylate and a nitrate."""
+_FADE_NM = 0.004
 _TIE = 0.45
 
 
@@ -81,6 +87,23 @@ class _Lewis(NamedTuple):
     costs: np.ndarray
 
 
+def _states(molecule: Molecule, atom: int) -> list[tuple[int, int, float]]:
+    states, near = _STATES[molecule.atomic_numbers[atom]], molecule.neighbours[atom]
+    if molecule.atomic_numbers[atom] == 7 and len(near) == 2:
+        # Two neighbours take four bonds only in a straight line, as in an azide.
+        is_bent = molecule.distances[near[0], near[1]] < 0.96 * molecule.distances[atom, near].sum()
+        return [state for state in states if not (is_bent and state[0] == 4)]
+    return states
+
+
+def _pi_cost(molecule: Molecule, first: int, second: int) -> float:
+    """Return the cost of a π bond. Length tells a quinone from a dianion with the same atoms."""
+    pair = tuple(sorted(molecule.atomic_numbers[[first, second]].tolist()))
+    excess = molecule.distances[first, second] - _LONGEST_DOUBLE_BOND_NM.get(pair, np.inf)
+    # The bonus prefers a nitro group to two oxide ions on a nitrogen, which has as many charges.
+    return 2.5 * np.clip(excess / _FADE_NM, 0, 1) - (0.6 if pair == (7, 8) else 0)
+
+
 def _lewis(molecule: Molecule, least: float = -np.inf, most: float = np.inf) -> _Lewis | None:
     """Return the likeliest closed-shell structure with a total charge in this range, if any.
 
@@ -88,21 +111,13 @@ def _lewis(molecule: Molecule, least: float = -np.inf, most: float = np.inf) -> 
     """
     bonds = molecule.bonds[molecule.covalent[molecule.bonds].all(axis=1)]
     size = len(molecule.atomic_numbers)
-    states = [(i, *state) for i, z in enumerate(molecule.atomic_numbers) for state in _STATES[z]]
+    states = [(atom, *state) for atom in range(size) for state in _states(molecule, atom)]
     owners, valences, charges, costs = np.array(states).T
     owns = (owners == np.arange(size)[:, None]).astype(float)
     touches = (bonds == np.arange(size)[:, None, None]).sum(axis=2)
-    shortness = (molecule.distances / molecule.bond_lengths)[tuple(bonds.T)]
-    # Length breaks ties, as between a nitro group and two oxide ions on a nitrogen.
-    pi_costs = np.where(shortness > _SHORTEST_SINGLE_BOND + 0.01, 1.5, 0) + np.where(
-        (molecule.atomic_numbers[bonds] == [[7, 8]]).all(axis=1)
-        | (molecule.atomic_numbers[bonds] == [[8, 7]]).all(axis=1),
-        -0.6,
-        0,
-    )
     single_bonds = touches.sum(axis=1)
     found = milp(
-        np.concatenate([costs, pi_costs]),
+        np.concatenate([costs, [_pi_cost(molecule, *bond) for bond in bonds]]),
         integrality=np.ones(len(states) + len(bonds)),
         bounds=Bounds(0, [1] * len(states) + [2] * len(bonds)),
         constraints=[
@@ -141,12 +156,15 @@ def _implied_charge(molecule: Molecule) -> int:
 
 
 def _is_doubtful(molecule: Molecule, atom: int, lewis: _Lewis) -> bool:
-    """Say whether an atom's formal charge is a rare one, or that of an oxide on no π system."""
+    """Say whether a formal charge could as well be a radical or a missing hydrogen."""
     near = [i for i in molecule.neighbours[atom] if molecule.covalent[i]]
-    if molecule.atomic_numbers[atom] != 8 or lewis.charges[atom] > 0:
+    if molecule.atomic_numbers[atom] != 8:
         return bool(lewis.costs[atom] >= _RARE)
-    is_saturated = [(molecule.atomic_numbers[i], len(molecule.neighbours[i])) for i in near]
-    return is_saturated == [(6, 4)]
+    if len(near) != 1:
+        return len(near) != 3
+    # An oxide is stable on a π system, a cation or a heavier element.
+    element, count = molecule.atomic_numbers[near[0]], len(molecule.neighbours[near[0]])
+    return not (element > 9 or (element == 6 and count < 4) or lewis.charges[near[0]] > 0)
 
 
 def settle_electrons(molecule: Molecule, stated: Electrons, given: Electrons) -> tuple[int, int]:

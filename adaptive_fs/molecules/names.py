@@ -2,7 +2,7 @@
 
 import re
 
-from adaptive_fs.molecules.elements import atomic_number
+from adaptive_fs.molecules.elements import METALS, atomic_number
 
 _AMINO_ACIDS = "ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL"
 AMINO_ACIDS = frozenset(_AMINO_ACIDS.split())
@@ -59,7 +59,9 @@ def ion_element(residue: str, atom: str) -> int:
     of_residue, of_atom = (
         atomic_number(_CHARMM_IONS.get(letters(name), letters(name))) for name in (residue, atom)
     )
-    if letters(atom) == "CA" and of_residue != of_atom and residue != "ION":
+    if METALS[of_residue] and letters(atom)[:1] == letters(residue)[:1] != "W":
+        return of_residue
+    if letters(atom) == "CA" and residue != "ION":
         return 0
     # W is Martini's water far more often than tungsten.
     return 0 if letters(atom) == "W" else of_atom

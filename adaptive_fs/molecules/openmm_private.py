@@ -34,6 +34,13 @@ def templates(forcefield: app.ForceField) -> dict[str, Any]:
     return forcefield._templates
 
 
+def has_charmm_terms(forcefield: app.ForceField) -> bool:
+    """Say whether there are Urey-Bradley terms, with 1-4 charges in full."""
+    kinds = {type(generator).__name__: generator for generator in forcefield.getGenerators()}
+    scale = getattr(kinds.get("NonbondedGenerator"), "coulomb14scale", None)
+    return scale == 1 and "AmoebaUreyBradleyGenerator" in kinds
+
+
 def scripts(forcefield: app.ForceField) -> list[str]:
     """Return the Python code that the force field's files hold."""
     return forcefield._scripts
@@ -83,5 +90,7 @@ class GromacsTop(app.GromacsTopFile):
         return set(self._defines)
 
     @property
-    def has_cmap(self) -> bool:
-        return bool(self._cmapTypes)
+    def has_charmm_terms(self) -> bool:
+        """Whether there are Urey-Bradley angles or a CMAP, with 1-4 charges in full."""
+        urey_bradley = any(fields[3] == "5" for fields in self._angleTypes.values())
+        return (urey_bradley or bool(self._cmapTypes)) and float(self._defaults[4]) == 1

@@ -7,11 +7,14 @@ import numpy as np
 import openmm
 from openmm import app, unit
 
+from adaptive_fs.molecules.elements import atomic_number
 from adaptive_fs.molecules.graph import components
+from adaptive_fs.molecules.names import letters
 from adaptive_fs.molecules.perception import with_standard_names
 from adaptive_fs.molecules.topology import TopologyTable
 
 _MASS_TOLERANCE, _HEAVIEST_WITH_HYDROGENS = 0.012, 35
+_LIGHTEST_OF_THIRD_ROW = 20
 _LONGEST_BOND_NM, _LONGEST_HYDROGEN_BOND_NM = 0.22, 0.15
 
 
@@ -46,6 +49,9 @@ def rest_lengths(system: openmm.System) -> RestLengths:
 def with_masses(atoms: TopologyTable, masses: np.ndarray) -> TopologyTable:
     """Correct elements guessed from names, which take calcium for carbon, by masses in amu."""
     numbers = atoms.atom_number.copy()
+    # CL1 may be a carbon, and NA a nitrogen.
+    for atom in np.flatnonzero((numbers > 10) & (masses > 0) & (masses < _LIGHTEST_OF_THIRD_ROW)):
+        numbers[atom] = atomic_number(letters(atoms.atom_name[atom])[:1]) or numbers[atom]
     # An atom that has given mass to hydrogens, or absorbed them, may weigh like another element.
     trusted = numbers > 0
     if (masses[numbers == 1] > 1.1).any() or not (numbers == 1).any():

@@ -59,8 +59,12 @@ def table_of(
 
 def _starts_again(rows: Sequence[Row], first: int, index: int) -> bool:
     """Say whether a water, an ion or an amino acid lies between two atoms of one name."""
-    names, residue = [row.name for row in rows[first:index]], rows[first].residue
-    return residue in _WATERS or names == [residue] or (residue in AMINO_ACIDS and "CA" in names)
+    residue, between = rows[first].residue, (rows[i].name for i in range(first, index))
+    if residue in AMINO_ACIDS:
+        return "CA" in between
+    if residue in _WATERS:
+        return rows[index].name.startswith("O") or index - first > 2
+    return index - first == 1 and rows[index].name == residue
 
 
 class PdbModel(NamedTuple):

@@ -42,7 +42,7 @@ def follow(xyz: np.ndarray, boxes: np.ndarray, parents: np.ndarray) -> None:
 
     ``boxes`` is (frames, 3, 3). ``parents`` is (atoms,), and an atom that is its own stays put.
     """
-    apart = xyz - xyz[:, parents]
+    apart = xyz - xyz.take(parents, axis=1)
     halves = boxes.diagonal(axis1=1, axis2=2).min(axis=1) / 2
     torn = np.abs(apart).max(axis=(1, 2), initial=0) > halves
     xyz[torn] -= _summed_from_roots(lattice_part(apart[torn], boxes[torn, None]), parents)
