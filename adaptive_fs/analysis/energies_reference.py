@@ -29,6 +29,8 @@ _ATTEMPTS = 2
 
 
 class Pool(Protocol):
+    """Workers that run functions, ``size`` at a time."""
+
     @property
     def size(self) -> int: ...
 

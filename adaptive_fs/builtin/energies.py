@@ -23,6 +23,7 @@ _HEAVIEST_XTB_ELEMENT = 86
 
 
 def xtb_is_available() -> bool:
+    """Say whether tblite can be imported."""
     try:
         import_module("adaptive_fs.energy.xtb")
     except ImportError:
@@ -46,9 +47,11 @@ class XTB(Options):
     charge: int | None = Field(
         default=None,
         description="The total charge. By default that of the force field or the file, which it "
-        "must match, or else 0.",
+        "must match, or else the one that the bonds imply.",
     )
-    unpaired_electrons: int | None = Field(default=None, ge=0, description="By default 0.")
+    unpaired_electrons: int | None = Field(
+        default=None, ge=0, description="By default the file's, or else 0 (2 for dioxygen)."
+    )
     max_atoms: int = Field(default=200, ge=1, description="Refuse a molecule with more atoms.")
 
     def version(self) -> str:

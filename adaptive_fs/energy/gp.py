@@ -34,6 +34,8 @@ class Term:
 
 @dataclass(frozen=True)
 class Kernel:
+    """A covariance: a constant plus ``terms`` on blocks of descriptors, and the labels' noise."""
+
     terms: Sequence[Term]
     noise: float
 
@@ -62,6 +64,7 @@ def _count(blocks: Blocks) -> int:
 
 
 def take(blocks: Blocks, rows: slice | np.ndarray) -> Blocks:
+    """Return these rows of each (conformers, columns) block."""
     return {name: block[rows] for name, block in blocks.items()}
 
 

@@ -27,6 +27,8 @@ class Labels:
 
 
 class Descriptor(Protocol):
+    """Maps (n, atoms, 3) conformers in nm to named (n, columns) blocks."""
+
     @property
     def terms(self) -> Sequence[Term]:
         """The first guess of each kernel."""

@@ -276,7 +276,10 @@ def _from_force_field(
         _fit(structure, graph, file.path.name, None)
     if any(file.has_deuterium for file in naming):
         notes.append("Deuterium is simulated as ordinary hydrogen.")
-    bulk = graphs[0].holds_bulk_solvent(structures[0].positions, structures[0].box)
+    first = structures[0]
+    # A small protein's crystal can have as much water as protein, but never a cell full of it.
+    is_crystal = first.is_crystal and not settings.box and not is_packed(graphs[0], first)
+    bulk = graphs[0].holds_bulk_solvent(first.positions, first.box) and not is_crystal
     solvent = choose_solvent(settings, graphs[0], structures[0], bulk)
     named_charmm = any("charmm" in name.lower() for name in names)
     medium = Medium(settings, solvent, named_charmm or openmm_private.has_charmm_terms(forcefield))

@@ -20,6 +20,7 @@ _ANGLE_NAMES = ("ALPHA", "BETA", "GAMMA")
 
 
 def holds_parameters(path: Path) -> bool:
+    """Say whether a file holds parameters, rather than only a list of other files."""
     return bool(_HOLDS_PARAMETERS.search(filled_text(path)))
 
 
@@ -30,6 +31,7 @@ def listed_files(path: Path) -> list[Path]:
 
 
 def read_parameters(paths: list[Path]) -> app.CharmmParameterSet:
+    """Read rtf, prm and str files, or those that a toppar.str lists."""
     files = [file for path in paths for file in listed_files(path)]
     with (
         explained("cannot read system.parameters", "list sound rtf, prm and str files"),

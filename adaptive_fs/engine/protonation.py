@@ -10,7 +10,7 @@ from adaptive_fs.molecules.names import PROTONATIONS
 from adaptive_fs.molecules.topology import TopologyTable
 
 # The hydrogens that each variant has on the atoms that can gain or lose one.
-_HYDROGENS = {
+_HYDROGENS: dict[str, dict[tuple[str, ...], int]] = {
     "HID": {("ND1",): 1, ("NE2",): 0},
     "HIE": {("ND1",): 0, ("NE2",): 1},
     "HIP": {("ND1",): 1, ("NE2",): 1},
@@ -50,9 +50,8 @@ def wanted_variants(
     )
     donors = np.flatnonzero([site in _HOLDING_A_METAL for site in sites])
     holders = set()
-    for metal in np.flatnonzero(
-        METALS[atoms.atom_number] & ~np.isin(atoms.atom_number, ALKALI_METALS)
-    ):
+    is_metal = METALS[atoms.atom_number] & ~np.isin(atoms.atom_number, ALKALI_METALS)
+    for metal in np.flatnonzero(is_metal).tolist():
         lengths = lengths_of(positions[donors] - positions[metal], box)
         for donor in donors[np.argsort(lengths)[: np.count_nonzero(lengths < _HOLD_NM)]]:
             residue, variant = residue_of[donor], _HOLDING_A_METAL[sites[donor]]

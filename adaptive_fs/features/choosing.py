@@ -22,16 +22,19 @@ def _among(
 
 
 def amino_acids(frame: md.Trajectory, selection: str | None) -> tuple[Structure, list[int]]:
+    """Return the residues that are amino acids and have a selected atom."""
     structure = structure_of(frame.topology)
     return structure, _among(frame, structure.amino_acids, selection, "amino acids")
 
 
 def nucleotides(frame: md.Trajectory, selection: str | None) -> tuple[Structure, list[int]]:
+    """Return the residues that are in a strand and have a selected atom."""
     structure = structure_of(frame.topology)
     return structure, _among(frame, structure.nucleotides, selection, "nucleotides")
 
 
 def polymer(frame: md.Trajectory, selection: str | None) -> tuple[Structure, list[int]]:
+    """Return the amino acids and nucleotides that have a selected atom."""
     structure = structure_of(frame.topology)
     return structure, _among(frame, structure.polymer, selection, "amino acids or nucleotides")
 

@@ -191,6 +191,7 @@ def image_shift(trajectory: md.Trajectory, anchor: np.ndarray, point: np.ndarray
 
 
 def refuse_too_many(pairs: int, of_what: str) -> None:
+    """Refuse more than ``MOST_PAIRS`` pairs."""
     if pairs > MOST_PAIRS:
         raise InputError(
             f"{of_what} make more than {MOST_PAIRS:,} pairs; "

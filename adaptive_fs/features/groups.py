@@ -50,6 +50,7 @@ class GroupDistances:
 
 
 def between_groups(frame: md.Trajectory, selections: Mapping[str, str]) -> GroupDistances:
+    """Return the distances between the centres of each two named selections."""
     # Sorted, since a saved config need not keep a table's order.
     groups = {name: choosing.heavy_atoms(frame, selections[name])[1] for name in sorted(selections)}
     for first, second in combinations(groups, 2):
@@ -60,6 +61,7 @@ def between_groups(frame: md.Trajectory, selections: Mapping[str, str]) -> Group
 
 
 def between_chains(frame: md.Trajectory) -> GroupDistances:
+    """Return the distances between the centres of each two chains."""
     structure, chains = _chains(frame, None, "name some groups")
     ids = [(frame.topology.residue(chain[0]).chain.chain_id or "").strip() for chain in chains]
     if not all(ids) or len(set(ids)) < len(ids):

@@ -59,6 +59,7 @@ class LigandRmsd:
 def ligand_rmsd(
     frame: md.Trajectory, file: Path, ligand: str | None, selection: str | None, label: str | None
 ) -> LigandRmsd:
+    """Return the RMSD of ``ligand`` from its pose in ``file``, with ``selection`` fitted."""
     structure = structure_of(frame.topology)
 
     def choose(one: md.Trajectory) -> np.ndarray:

@@ -15,22 +15,27 @@ _LIGAND = "ligand"
 
 
 def torsion_names(torsion: str) -> tuple[str, str]:
+    """Return the names of the sine and the cosine of a torsion such as ``phi ALA2``."""
     return f"sin({torsion})", f"cos({torsion})"
 
 
 def distance_name(first: str, second: str) -> str:
+    """Name the distance between two places, each an atom's label or a ligand or group."""
     return f"distance({first}, {second})"
 
 
 def ligand_place(residue: str) -> str:
+    """Name a ligand's centre, given its residue's label."""
     return f"{_LIGAND} {residue}"
 
 
 def group_place(kind: Literal["base", "chain", "group"], name: str) -> str:
+    """Name the centre of a base, a chain or a group."""
     return f"{kind} {name}"
 
 
 def contact_name(first: str, second: str) -> str:
+    """Name the contact between two residues, given their labels."""
     return f"contact({first}, {second})"
 
 

@@ -43,6 +43,7 @@ def _pair_distances(structure: Structure, pairs: np.ndarray, apart: str) -> Pair
 
 
 def backbone(frame: md.Trajectory, selection: str | None, angles: Sequence[str]) -> TorsionFeatures:
+    """Return the named ``angles`` (phi, psi, omega) of the selected amino acids."""
     found = torsions.backbone_torsions(frame, *choosing.amino_acids(frame, selection), angles)
     return _torsion_features(found, f"{' or '.join(angles)} torsions")
 
@@ -50,11 +51,13 @@ def backbone(frame: md.Trajectory, selection: str | None, angles: Sequence[str])
 def side_chains(
     frame: md.Trajectory, selection: str | None, angles: Sequence[str]
 ) -> TorsionFeatures:
+    """Return the named ``angles`` (chi1 to chi4) of the selected amino acids."""
     found = torsions.side_chain_torsions(frame, *choosing.amino_acids(frame, selection), angles)
     return _torsion_features(found, f"{' or '.join(angles)} torsions")
 
 
 def rotatable(frame: md.Trajectory, selection: str | None, required: bool) -> TorsionFeatures:
+    """Return a torsion for each rotatable bond. If ``required``, having none is an error."""
     structure, atoms = choosing.heavy_atoms(frame, selection)
     found = torsions.rotatable_torsions(frame, structure, bond_graph(frame, structure, atoms))
     return _torsion_features(found, "rotatable bonds") if required else TorsionFeatures(found)
@@ -63,6 +66,7 @@ def rotatable(frame: md.Trajectory, selection: str | None, required: bool) -> To
 def alpha_carbon_pairs(
     frame: md.Trajectory, selection: str | None, separation: int, most: int | None
 ) -> PairDistances:
+    """Return up to ``most`` distances between CA atoms at least ``separation`` residues apart."""
     structure, residues = choosing.amino_acids(frame, selection)
 
     def wanted(pairs: np.ndarray) -> np.ndarray:
@@ -76,6 +80,7 @@ def alpha_carbon_pairs(
 def heavy_atom_pairs(
     frame: md.Trajectory, selection: str | None, most: int | None
 ) -> PairDistances:
+    """Return up to ``most`` distances between heavy atoms more than two bonds apart."""
     structure, atoms = choosing.heavy_atoms(frame, selection)
     graph = bond_graph(frame, structure, atoms)
 
@@ -90,6 +95,7 @@ def heavy_atom_pairs(
 def ligand_to_alpha_carbons(
     frame: md.Trajectory, ligand: str | None, selection: str | None, nearest: bool, most: int | None
 ) -> LigandDistances:
+    """Return up to ``most`` distances to CA atoms from each ligand's centre or ``nearest`` atom."""
     structure = structure_of(frame.topology)
     aptamer = structure.nucleotides and not structure.amino_acids
     residues = (choosing.polymer if aptamer else choosing.amino_acids)(frame, selection)[1]
@@ -122,10 +128,12 @@ def _listed_atoms(frame: md.Trajectory, rows: Sequence[Sequence[str]]) -> list[l
 
 
 def listed_distances(frame: md.Trajectory, pairs: Sequence[Sequence[str]]) -> PairDistances:
+    """Return the distance of each pair of atoms, given as labels or selections."""
     return PairDistances(structure_of(frame.topology), np.sort(_listed_atoms(frame, pairs)))
 
 
 def listed_torsions(frame: md.Trajectory, rows: Sequence[Sequence[str]]) -> TorsionFeatures:
+    """Return the torsion of each four atoms, given as labels or selections."""
     structure = structure_of(frame.topology)
     return TorsionFeatures(
         [torsions.listed_torsion(structure, atoms) for atoms in _listed_atoms(frame, rows)]
@@ -133,6 +141,7 @@ def listed_torsions(frame: md.Trajectory, rows: Sequence[Sequence[str]]) -> Tors
 
 
 def rmsd(frame: md.Trajectory, file: Path, selection: str | None, label: str | None) -> Rmsd:
+    """Return the RMSD from the structure in ``file``, by default of CA or else heavy atoms."""
     # Gathered, as the frames will be.
     atoms, xyz = matched(frame, file, partial(_rmsd_atoms, selection=selection), place=gathered)
     name = label or (f"{file.stem}: {selection}" if selection else file.stem)
@@ -156,6 +165,7 @@ def native_contacts(
     lambda_constant: float | None,
     interface: bool,
 ) -> NativeContacts:
+    """Return Q, the share of the contacts in ``file``. ``cutoff`` is in nm and ``beta`` in 1/nm."""
     structure = structure_of(frame.topology)
     # Crystal structures lack side chains and terminal atoms, which then have no contacts.
     atoms, xyz = matched(frame, file, partial(choosing.contact_atoms, selection=selection), False)

@@ -125,6 +125,7 @@ def backbone_torsions(
 def side_chain_torsions(
     frame: md.Trajectory, structure: Structure, residues: Sequence[int], angles: Sequence[str]
 ) -> list[Torsion]:
+    """Return the named χ angles of ``residues``, as far as each has them."""
     torsions = []
     for residue in residues:
         kind = structure.kinds[residue]
@@ -140,6 +141,7 @@ def side_chain_torsions(
 
 
 def listed_torsion(structure: Structure, atoms: Sequence[int], symmetry: int = 1) -> Torsion:
+    """Return the torsion of four atoms, named after them."""
     name = "torsion " + ", ".join(structure.atom_label(atom) for atom in atoms)
     return Torsion(name, tuple(atoms), symmetry)
 

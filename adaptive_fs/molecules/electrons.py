@@ -142,7 +142,7 @@ def _implied_charge(molecule: Molecule) -> int:
     neutral = _lewis(molecule, 0, 0) if total else best
     if neutral and neutral.cost < best.cost + _TIE:
         return 0
-    doubtful = [i for i in np.flatnonzero(best.charges) if _is_doubtful(molecule, i, best)]
+    doubtful = [i for i in np.flatnonzero(best.charges).tolist() if _is_doubtful(molecule, i, best)]
     rivals = _lewis(molecule, most=total - 1), _lewis(molecule, least=total + 1)
     for rival in rivals:
         if rival and rival.cost < best.cost + _TIE:

@@ -91,7 +91,9 @@ def equivalence_classes(graph: Graph, elements: Sequence[object]) -> dict[int, i
 
     ``elements`` is indexed by atom. An atom without bonds has nothing to show it like another.
     """
-    keys = [(elements[atom], -1 if near else atom) for atom, near in graph.items()]
+    keys: list[tuple[object, ...]] = [
+        (elements[atom], -1 if near else atom) for atom, near in graph.items()
+    ]
     classes: dict[int, int] = {}
     while len(set(keys)) > len(set(classes.values())):
         classes = dict(zip(graph, ranks(keys).tolist(), strict=True))

@@ -158,10 +158,22 @@ def _bonds(
     )
     usual = np.array([(a.index, b.index) for a, b in topology.bonds()], int).reshape(-1, 2)
     bonds = _distinct(np.concatenate([usual, atoms.bonds[~held.any(axis=1)]]))
+    if positions is not None and not _is_wrapped(atoms, bonds, positions, box):
+        box = None
     bonds = bonds[~_false_links(atoms, bonds, positions, box)]
     if positions is None:
         return bonds
     return _distinct(np.concatenate([bonds, _seen_bonds(atoms, bonds, standard, positions, box)]))
+
+
+def _is_wrapped(
+    atoms: TopologyTable, bonds: np.ndarray, positions: np.ndarray, box: np.ndarray | None
+) -> bool:
+    """Say whether the box cuts a molecule. If not it may be a false one, whose images clash."""
+    following = np.flatnonzero(np.diff(atoms.atom_residue) == 0)
+    first, second = np.concatenate([bonds, np.column_stack([following, following + 1])]).T
+    apart = positions[first] - positions[second]
+    return bool(((lengths_of(apart, box) < 0.5) & (lengths_of(apart, None) > 1)).any())
 
 
 def _distinct(bonds: np.ndarray) -> np.ndarray:

@@ -136,4 +136,4 @@ def is_periodic(
     first, second = close_pairs(heavy, box, _OVERLAP_NM).T
     through_box = lengths_of(heavy[first] - heavy[second], None) > 2 * _OVERLAP_NM
     # A molecule that is bonded to its own image, as an endless helix is, has a few such pairs.
-    return np.count_nonzero(through_box) < 5
+    return bool(np.count_nonzero(through_box) < 5)

@@ -135,8 +135,10 @@ class TopologyTable:
         """Return (atoms,) booleans for the beads of a coarse-grained protein, bonded or not."""
         is_bead = np.isin(self.atom_name, BACKBONE_BEADS) & ~METALS[self.atom_number]
         has_bead = np.bincount(self.atom_residue, is_bead) > 0
-        named = (np.bincount(self.atom_residue) == 1) | np.isin(self.residue_name, [*AMINO_ACIDS])
-        return (named & has_bead & ~self.residues_with("N", "C"))[self.atom_residue]
+        alone = np.bincount(self.atom_residue) == 1
+        named = np.isin(self.residue_name, [*AMINO_ACIDS])
+        coarse = (has_bead & (alone | named)) | (alone & named)
+        return (coarse & ~self.residues_with("N", "C"))[self.atom_residue]
 
     def _residues(self) -> zip[tuple[str, int, str, int]]:
         columns = self.residue_name, self.residue_number, self.residue_code, self.residue_chain

@@ -1,5 +1,6 @@
 """A system is built as the molecule that its file describes, or the cause is named."""
 
+import mdtraj
 import numpy as np
 import openmm
 import pytest
@@ -8,6 +9,7 @@ from openmm import app
 from adaptive_fs.engine.contexts import load_system
 from adaptive_fs.engine.fragment import Fragment, built_alone
 from adaptive_fs.errors import InputError
+from adaptive_fs.features import tables
 from adaptive_fs.molecules.files import read_topology
 
 AS_GIVEN = {"forcefield": "amber14/protein.ff14SB.xml", "solvent": "vacuum", "minimise": False}
@@ -128,6 +130,16 @@ def test_chains_need_no_ter_and_deuterium_is_hydrogen(records, build):
     assert heavy.system_xml == one.system_xml and "Deuterium" in " ".join(heavy.notes)
 
 
+def test_a_wet_crystal_is_no_box_of_solvent(records, build):
+    cell = "CRYST1   40.000   40.000   40.000  90.00  90.00  90.00 P 21 21 21    4\n"
+    waters = [
+        moved(f"HETATM    1  O   HOH A{10 + n:4}{'':54}\n", 10 + 3 * np.array(place))
+        for n, place in enumerate(np.ndindex(4, 4, 4))
+    ]
+    prepared = build([cell, *records("A"), *waters], solvent=None)
+    assert (prepared.n_atoms, prepared.solvent) == (22, "implicit")
+
+
 def test_a_cyclic_peptide_has_no_ends(build):
     angles = np.arange(18) * 2 * np.pi / 18
     ring = np.column_stack([3.45 * np.cos(angles), 3.45 * np.sin(angles), np.arange(18) % 2 * 0.8])
@@ -143,6 +155,9 @@ def test_a_cyclic_peptide_has_no_ends(build):
     ]
     prepared = build(lines)
     assert [residue.n_atoms for residue in prepared.topology().residues] == [7] * 6
+    frame = mdtraj.Trajectory(prepared.solute_positions, prepared.topology())
+    names = tables.backbone(frame, None, ["phi", "psi"]).names
+    assert len(names) == 24 and {"sin(phi GLY1)", "sin(psi GLY6)"} <= set(names)
 
 
 @pytest.mark.parametrize(

@@ -184,3 +184,13 @@ def test_a_box_is_believed_unless_it_is_a_dummy_or_a_crystals(tmp_path, peptide)
     assert not believed(4.0, 5.0, 6.0) and not believed(2.0, 2.0, 2.0)
     # In the first, the chains would pass through each other. No cutoff fits the second.
     assert not believed(4.0, 5.0, 1.55) and not believed(4.0, 1.2, 5.0)
+
+
+def test_a_false_box_makes_no_bonds(tmp_path, peptide):
+    chain = peptide("A")
+    ligand = [
+        (name, "LIG", 9, chain.xyz[0, 1] + [x, 0, 2]) for name, x in [("S", 0.18), ("O", 0.33)]
+    ]
+    cell = "CRYST1   20.000   20.000   20.000  90.00  90.00  90.00 P 1\n"
+    (tmp_path / "a.pdb").write_text(cell + pdb_text(listed(chain) + ligand))
+    assert len(read_topology(tmp_path / "a.pdb").atoms.bonds) == chain.topology.n_bonds + 1

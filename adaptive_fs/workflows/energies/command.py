@@ -20,12 +20,14 @@ from adaptive_fs.energy.learner import Evaluation, Learner
 from adaptive_fs.energy.ledger import Ledger, conformer_key
 from adaptive_fs.energy.models import Labels
 from adaptive_fs.energy.ranking import distinct_lowest
-from adaptive_fs.errors import InputError, PluginError, one_line
+from adaptive_fs.engine.fragment import Fragment, built_alone
+from adaptive_fs.errors import InputError, PluginError
 from adaptive_fs.executors.local import LocalPool
 from adaptive_fs.hookspecs import ENERGY_REFERENCE
 from adaptive_fs.molecules.conformers import Molecule
 from adaptive_fs.molecules.electrons import Electrons
 from adaptive_fs.molecules.elements import formula
+from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.options import BareNames, FileFinder, validate
 from adaptive_fs.registry import Registry
 from adaptive_fs.store.files import new_file
@@ -252,20 +254,13 @@ class _Job:
 
 def _force_field(conformers: Conformers, files: Sequence[str]) -> tuple[str, float | None]:
     """Return the serialised System of the conformers' molecule, and its charge."""
-    from openmm import XmlSerializer, app
-
-    from adaptive_fs.engine.fragment import Fragment
-
     if conformers.topology is None or not files:
         raise InputError(
             "a force field needs a PDB file or a trajectory with --top, and its files, "
             "as in --forcefield amber14-all.xml"
         )
-    try:
-        system = app.ForceField(*files).createSystem(conformers.topology.to_openmm())
-    except Exception as error:
-        raise InputError(
-            f"--forcefield {' '.join(files)} does not fit: {one_line(error)}"
-        ) from None
-    system_xml = XmlSerializer.serialize(system)
+    atoms = TopologyTable.from_mdtraj(conformers.topology)
+    positions = np.zeros((len(atoms.atom_name), 3))
+    positions[atoms.atom_number > 0] = conformers.xyz[0]
+    system_xml = built_alone(atoms, positions, files)
     return system_xml, Fragment(system_xml).charge
