@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,10 @@ _CLUSTER_CLASSES = {
 }
 # The command that asks after a job, and what it prints once the job has left the queue.
 _QUERIES = {
-    "slurm": ("squeue --noheader --format %T --jobs", r"\A\s*\Z|Invalid job id|CANCELLED|FAILED"),
+    "slurm": (
+        "squeue --noheader --format %T --jobs",
+        r"\A\s*\Z|Invalid job id|CANCELLED|COMPLETED|FAIL|OUT_OF_MEMORY|TIMEOUT",
+    ),
     "pbs": ("qstat", r"Unknown Job|has finished| [CF] "),
     "lsf": ("bjobs", r"is not found| (DONE|EXIT) "),
     "sge": ("qstat -j", r"do not exist"),
@@ -70,9 +74,11 @@ class Jobs:
         import dask_jobqueue
 
         self._kind, theirs = settings.kind, dict(settings.model_extra or {})
-        self._logs = Path(theirs.pop("log_directory", folder / "jobs")).expanduser().absolute()
-        for needed in (folder, self._logs):
+        logs = Path(theirs.pop("log_directory", folder / "jobs")).expanduser().absolute()
+        for needed in (folder, logs):
             needed.mkdir(parents=True, exist_ok=True)
+        # Every run gives its jobs the same names.
+        self._logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=logs))
         self._connected: set[str] = set()
         self._deaths, self._last_query = 0, time.monotonic()
 
@@ -148,6 +154,8 @@ class Jobs:
         for name, job in list(cluster.workers.items()):
             if name in self._connected or not job.job_id:
                 continue
+            if live and self._deaths >= _MOST_DEATHS_IN_A_ROW and not must_ask:
+                break  # do not flood the queue with jobs that a bad node keeps taking
             has_ended = (self._logs / f"{name}.end").exists()
             if has_ended or (must_ask and self._has_left_the_queue(job.job_id)):
                 self._deaths += 1

@@ -30,7 +30,7 @@ def _without_what_is_lost(directory: CampaignDirectory, plan: Plan) -> dict[str,
         return summary
     lengths = [n for s in analysed if (n := read_segment(directory, s).n_frames)]
     share = (sum(lengths) - len(lengths)) / max(summary["n_frames"] - summary["n_segments"], 1)
-    if (len(lengths), sum(lengths)) == (summary["n_segments"], summary["n_frames"]):
+    if sum(lengths) >= summary["n_frames"]:
         return summary
     return summary | {
         "n_segments": len(lengths),

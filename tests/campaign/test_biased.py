@@ -156,3 +156,12 @@ def test_all_kinds_of_work_run_in_explicit_water(write_config, tmp_path):
             origin = trajectories[start.origin.segment][start.origin.frame]
             assert phi(trajectories[segment])[0] == pytest.approx(phi(origin)[0], abs=0.1)
     assert not campaign.estimates().passage_time("extended", "turned").known
+
+
+def test_a_campaign_goes_on_weighing_after_a_whole_epoch_is_lost(weighed, tmp_path):
+    path = weighed.fork(tmp_path / "fork", 16, same_seed=True).path
+    shutil.rmtree(path / "epochs/0016")
+    repair(CampaignDirectory(path))
+    campaign = Campaign.open(path, biased=True).run({"sampling.epochs": 17})
+    assert sum(segment.epoch == 17 for segment in campaign.segments()) >= 10
+    assert any(start.purpose == "weigh" for start in campaign.plans()[-1].starts)
