@@ -7,7 +7,8 @@ from typing import Any
 from adaptive_fs.analysis.analyst import Analyst
 from adaptive_fs.analysis.features import SegmentFeatures
 from adaptive_fs.analysis.history import GrowingHistory
-from adaptive_fs.driver.setup import Setup, differences
+from adaptive_fs.driver.physics import differences
+from adaptive_fs.driver.setup import Setup
 from adaptive_fs.executors import Executor
 from adaptive_fs.store.files import Committed
 from adaptive_fs.store.plans import Plan, Schedule, commit_plan, read_plan

@@ -4,17 +4,17 @@ import dataclasses
 import json
 import logging
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from adaptive_fs.analysis.features import featurize
 from adaptive_fs.analysis.stages import Stages
 from adaptive_fs.config import DEFAULT_PROVIDERS, MOST_EPOCHS, Config, Table
+from adaptive_fs.driver import physics
 from adaptive_fs.driver.schedule import fit_timestep, resolve_times
-from adaptive_fs.driver.trial import was_a_trial
+from adaptive_fs.driver.trial import interval_after_trial
 from adaptive_fs.driver.walker import load_system
-from adaptive_fs.engine.includes import included_files
 from adaptive_fs.engine.prepare import prepare_system
 from adaptive_fs.errors import InputError
 from adaptive_fs.executors.dask import require_dask
@@ -31,16 +31,6 @@ log = logging.getLogger(__name__)
 
 PHYSICS = "physics.json"
 _DEFAULT_EPOCHS = 20
-
-
-def differences(old: Any, new: Any, place: str = "") -> Iterator[tuple[str, Any, Any]]:
-    """Yield (dotted key, old, new) for each setting that differs; a swap is one difference."""
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        keys = ["name"] if old.get("name") != new.get("name") else dict.fromkeys([*old, *new])
-        for key in keys:
-            yield from differences(old.get(key), new.get(key), f"{place}.{key}".lstrip("."))
-    elif old != new:
-        yield place, old, new
 
 
 def prepare_in_worker(config: Config) -> PreparedSystem:
@@ -99,8 +89,11 @@ class Setup(Stages):
             self.start_structure = directory.system / SOLUTE_PDB
             founded = Committed(directory.system).json(PHYSICS)
             self._require_same_physics(founded)
-            self._require_same_includes(founded)
-            sampling = sampling.model_copy(update={"frame_interval": self._interval(founded)})
+            interval = TIME.parse(founded["sampling"]["frame_interval"])
+            if founded.get("frame_interval_is_default") and not sampling.frame_interval:
+                after = interval_after_trial(directory, self.prepared, interval, sampling)
+                self._ends_a_trial, interval = after is not None, after or interval
+            sampling = sampling.model_copy(update={"frame_interval": interval})
         self.sampling = resolve_times(sampling, self.prepared)
         has_end = config.stop.simulated or config.stop.seeks_convergence
         self.epochs = sampling.epochs or (MOST_EPOCHS if has_end else _DEFAULT_EPOCHS)
@@ -145,57 +138,12 @@ class Setup(Stages):
         found = {key: getattr(self.prepared, key, None) for key in unset}
         return self.dump(self.config.dynamics.model_copy(update=found))
 
-    def _require_same_physics(self, saved: Table) -> None:
-        """Refuse a change that would mix two ensembles."""
-        wanted = self._physics() | {"sampling": saved["sampling"]}
+    def _require_same_physics(self, founded: Table) -> None:
+        wanted = self._physics()
         if interval := self.config.sampling.frame_interval:
             wanted["sampling"] = {"frame_interval": TIME.format(interval)}
-        # Spelling out a default changes nothing.
-        defaults = {f"dynamics.{key}": value for key, value in saved["resolved_dynamics"].items()}
-        for key, old, new in differences({key: saved[key] for key in wanted}, wanted):
-            if old is not None or new != defaults.get(key):
-                was = defaults.get(key, "unset") if old is None else old
-                raise InputError(
-                    f"{key} was {was} and is now {'unset' if new is None else new}, but a "
-                    "campaign's physics cannot change; restore it, or start anew in another folder"
-                )
-
-    def _includes(self) -> list[list[str]]:
-        """Return [its parent's copy, its name there, its own copy] for each included file."""
-        copy_of = self.files.name
-        found = included_files(self.config.system)
-        return [[copy_of(parent), name, copy_of(file)] for parent, name, file in found]
-
-    def _require_same_includes(self, saved: Table) -> None:
-        copies = {(parent, name): copy for parent, name, copy in saved.get("included", [])}
-        for parent, name, copy in self._includes():
-            # Where a copy stands in for a file, what lies around it is not the user's.
-            if self.files.is_original(parent) and copies.get((parent, name), copy) != copy:
-                raise InputError(
-                    f"'{name}', which '{Path(parent).name}' includes, has been edited, but a "
-                    f"campaign's physics cannot change; restore it from "
-                    f"'{self.directory.root / copies[parent, name]}', or start anew elsewhere"
-                )
-
-    def _interval(self, saved: Table) -> float:
-        """Return the campaign's frame interval, or a new one if only a trial has set it."""
-        interval, sampling = TIME.parse(saved["sampling"]["frame_interval"]), self.config.sampling
-        if sampling.frame_interval or not saved.get("frame_interval_is_default"):
-            return interval
-        bare = sampling.model_copy(update={"whole_interval": None, "checkpoint_interval": None})
-        full = resolve_times(bare, self.prepared)
-        assert full.frame_interval
-        if (excess := round(full.frame_interval / interval, 6)) < 2:
-            return interval
-        if was_a_trial(self.directory, interval, full):
-            self._ends_a_trial = True
-            return full.frame_interval
-        log.warning(
-            "Frames stay %s apart, so an epoch takes %.0f times the disk that `check` forecasts",
-            TIME.format(interval),
-            excess,
-        )
-        return interval
+        physics.require_same_settings(founded, wanted)
+        physics.require_same_includes(founded, self.config.system, self.files)
 
     def save(self) -> None:
         """Found the campaign if it is new, and record these settings. The lock must be held."""
@@ -260,7 +208,7 @@ class Setup(Stages):
             "sampling": {"frame_interval": TIME.format(self.frame_interval)},
             "frame_interval_is_default": self.config.sampling.frame_interval is None,
             "resolved_dynamics": self._resolved_dynamics(),
-            "included": self._includes(),
+            "included": physics.name_includes(self.config.system, self.files),
             "random_seed": self.config.random_seed,
             "format": FORMAT,
         }

@@ -33,7 +33,7 @@ def choose_platform(
 ) -> Record:
     """Choose, in a worker. An ``earlier`` choice holds for as long as the machine allows it."""
     wishes = {"cores": available_cores()} | wishes
-    request = wishes | {"name": platforms.spelt(wishes["name"])}
+    request: dict[str, Any] = wishes | {"name": platforms.spelt(wishes["name"])}
     gpu = gpus.find(request["name"]) if request["name"] in (None, *gpus.GPU_PLATFORMS) else None
     found = gpu and [gpu.platform, gpu.devices, gpus.mps_is_running()]
     record = {"wishes": wishes, "gpus": found, "warnings": gpu.warnings if gpu else []}

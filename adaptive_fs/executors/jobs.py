@@ -52,6 +52,8 @@ def _reporting(job_class: Any, logs: Path) -> Any:
     from distributed.core import Status
 
     class Job(job_class):
+        _job_script_prologue: list[str] | None
+
         def __init__(self, *args: Any, security: Any = None, **options: Any) -> None:
             super().__init__(*args, security=security and _QuotedKeys(security), **options)
             output, mark = (shlex.quote(str(logs / f"{self.name}.{end}")) for end in ("log", "end"))
