@@ -15,6 +15,8 @@ from adaptive_fs.errors import InputError, SimulationError
 GPU_PLATFORMS = ("CUDA", "HIP", "OpenCL")
 
 _VENDORS = {"CUDA": "NVIDIA", "HIP": "AMD"}
+_SUPPORTED_VENDORS = re.compile("NVIDIA|AMD|Apple|Intel")
+"""Of other OpenCL drivers, such as PoCL, OpenMM warns that results may be incorrect."""
 _MOST_DEVICES = 64
 _PAST_THE_LAST = "Illegal value for DeviceIndex"
 _NO_DEVICE = re.compile(f"no_?device|stub_library|{_PAST_THE_LAST}", re.I)
@@ -156,6 +158,8 @@ def find(platform: str | None = None) -> Gpus | None:
     broken = None
     for name in [platform] if platform else GPU_PLATFORMS:
         found = _survey(name)
+        if not platform and not _SUPPORTED_VENDORS.search(found.vendor):
+            continue
         if found.devices and (not broken or broken.vendor in found.vendor):
             found.warnings = [f"GPU {i} is left out: {why}" for i, why in found.faults.items()]
             if broken:

@@ -79,6 +79,9 @@ def test_a_gpu_that_cannot_be_used_stops_the_run_with_the_reason(machine, choose
     with pytest.raises(InputError, match=r"NO_DEVICE \(100\)\);"):
         choose(name="CUDA")
 
+    machine(None, platform="OpenCL", vendor="Portable Computing Language")
+    assert choose()["choice"]["name"] == "Reference"
+
     (tmp_path / "nvidia0").touch()
     machine(None, platform="OpenCL", vendor="Intel")
     with pytest.raises(InputError, match=r'pip install "openmm\[cuda12\]'):
