@@ -45,10 +45,16 @@ sinfo | grep idle || { tail ./*.log; exit 1; }
 
 cp "$(python -c 'import adaptive_fs; print(adaptive_fs.__path__[0])')"/demo/*.pdb .
 cat > campaign.toml <<'TOML'
+random_seed = 1
+
 [system]
 structure = "alanine-dipeptide.pdb"
 forcefield = ["amber99sbildn.xml"]
 solvent = "vacuum"
+
+[states]
+usual = "-180 < phi ALA2 < -50"
+rare = "40 < phi ALA2 < 100"
 
 [sampling]
 epochs = 6
@@ -70,10 +76,15 @@ walltime = "00:10:00"
 interface = "lo"
 TOML
 
-adaptive-fs run slurm.toml --out on-slurm &
+# Jobs that die before they connect must stop the run, and be quoted.
+if adaptive-fs run slurm.toml --out broken 2> broken.log \
+  --set 'execution.cluster.job_script_prologue=["ls /no/such/module || exit"]'; then exit 1; fi
+grep "error: .*/no/such/module" broken.log
+
+adaptive-fs run slurm.toml --out "on slurm" &
 driver=$!
 # Cancel a job in mid-campaign, as a wall-time limit would.
-while [ ! -d on-slurm/epochs/0002/walker-002 ] && kill -0 $driver; do sleep 0.2; done
+while [ ! -d "on slurm"/epochs/0002/walker-002 ] && kill -0 $driver; do sleep 0.2; done
 squeue
 scancel "$(squeue --noheader --format %i | head -n 1)"
 wait $driver
@@ -81,7 +92,7 @@ adaptive-fs run campaign.toml --out local > /dev/null
 python - <<'PYTHON'
 from adaptive_fs import Campaign
 
-slurm, local = Campaign.open("on-slurm"), Campaign.open("local")
+slurm, local = (Campaign.open(name, biased=True) for name in ("on slurm", "local"))
 assert slurm.plans() == local.plans()
 for ours, theirs in zip(slurm.trajectories(), local.trajectories(), strict=True):
     assert (ours.xyz == theirs.xyz).all()

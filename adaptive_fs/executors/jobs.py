@@ -1,5 +1,6 @@
 """Dask workers as jobs of a batch system, and a watch for jobs that die before they connect."""
 
+import itertools
 import logging
 import re
 import shlex
@@ -68,6 +69,17 @@ def _reporting(job_class: Any, logs: Path) -> Any:
     return Job
 
 
+def _numbering(cluster_class: Any) -> Any:
+    """Return a cluster class that never gives a job the name of one that has ended."""
+    numbers = itertools.count(1)
+
+    class Cluster(cluster_class):
+        def new_worker_spec(self) -> dict[str, Any]:
+            return {f"job{next(numbers)}": self.new_spec}
+
+    return Cluster
+
+
 class Jobs:
     """A ``cluster``, for the caller to close, whose jobs must be able to write in ``folder``."""
 
@@ -111,7 +123,7 @@ class Jobs:
         }
         if re.fullmatch(r"[^$'\"]* [^$'\"]*", scratch := given("local_directory") or ""):
             merged["local_directory"] = shlex.quote(scratch)
-        self.cluster = cluster_class(**options | theirs | merged)
+        self.cluster = _numbering(cluster_class)(**options | theirs | merged)
 
     def start(self, count: int) -> None:
         """Submit and cancel one job first. Dask would only log a refusal, and wait for ever."""
@@ -147,7 +159,11 @@ class Jobs:
     def watch(self) -> None:
         """Replace each job that has ended before it connected. Raise if no job gets through."""
         cluster = self.cluster
-        live = {worker.name for worker in list(cluster.scheduler.workers.values())}
+        # A job of several processes names them job1-0, job1-1 and so on.
+        live = {
+            str(worker.name).partition("-")[0]
+            for worker in list(cluster.scheduler.workers.values())
+        }
         if live - self._connected:
             self._connected |= live
             self._deaths = 0

@@ -63,7 +63,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs setsid a
 
 @needs_linux
 def test_jobs_run_from_a_path_with_spaces_and_listen_only_on_loopback(
-    slurm, reference, tmp_path, outcome
+    slurm, reference, tmp_path, outcome, caplog
 ):
     import psutil
 
@@ -78,7 +78,12 @@ def test_jobs_run_from_a_path_with_spaces_and_listen_only_on_loopback(
                         ports = one.net_connections()
                         listening.update(p.laddr.ip for p in ports if p.status == "LISTEN")
 
+    dies_once = f"if mkdir {tmp_path}/tried; then exit 1; fi"
+    slurm["execution.cluster"]["job_script_prologue"] = [
+        f'grep -q "name tria[l]" "$0" || {dies_once}'
+    ]
     fork.run(slurm, look)
+    assert caplog.text.count("Replacing a job") == 1
     assert listening == {"127.0.0.1"}
     assert outcome(fork.path) == outcome(reference.path)
 
