@@ -73,20 +73,26 @@ class Gatherer:
         """Gather ``xyz`` (frames, atoms, 3) in place, with ``boxes`` (frames, 3, 3)."""
         if self._count < 2:
             return
-        for frame, box in zip(xyz, boxes, strict=True):
-            points = frame[self._probes].astype(np.float64)
-            if (np.ptp(points, axis=0) < box.diagonal() / 2).all():
-                continue
-            shifts, clusters = self._clusters(points, box)
-            points -= shifts[self._owner]
-            shifts += _towards_first(points, clusters[self._owner], box)[clusters]
-            frame[self._atoms] -= shifts[self._atom_owner]
+        points = xyz.take(self._probes, axis=1)
+        halves = boxes.diagonal(axis1=1, axis2=2) / 2
+        scattered = np.flatnonzero((np.ptp(points, axis=1) >= halves).any(axis=1))
+        if self._count == 2:
+            # Two molecules need no clusters, so many frames are done at once.
+            for some in _batches(scattered, len(self._probes) * _MOST_PROBES_OF_STRAY):
+                shifts = _towards_first(points[some], self._owner, boxes[some])
+                xyz[np.ix_(some, self._atoms[self._atom_owner == 1])] -= shifts[:, 1:]
+            return
+        for frame in scattered:
+            shifts, clusters = self._clusters(points[frame], boxes[frame])
+            joined = points[frame] - shifts[self._owner]
+            shifts += _towards_first(joined[None], clusters[self._owner], boxes[[frame]])[
+                0, clusters
+            ]
+            xyz[frame, self._atoms] -= shifts[self._atom_owner]
 
     def _clusters(self, points: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the (molecules, 3) shifts that join those that touch, and each one's cluster."""
         count, shifts = self._count, np.zeros((self._count, 3))
-        if count == 2:
-            return shifts, np.arange(2)
         pairs = close_pairs(points, box, _TOUCHING_NM)
         pairs = pairs[self._owner[pairs[:, 0]] != self._owner[pairs[:, 1]]]
         apart = points[pairs[:, 1]] - points[pairs[:, 0]]
@@ -106,21 +112,29 @@ class Gatherer:
         return _summed_from_roots(shifts, parents), clusters
 
 
-def _towards_first(points: np.ndarray, clusters: np.ndarray, box: np.ndarray) -> np.ndarray:
-    """Return the (clusters, 3) shifts that bring each cluster of points closest to cluster 0."""
+def _batches(items: np.ndarray, pairs_each: int) -> list[np.ndarray]:
+    size = _MOST_PAIRS_AT_ONCE // pairs_each + 1
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def _towards_first(points: np.ndarray, clusters: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """Return (frames, clusters, 3) shifts that bring each cluster closest to cluster 0."""
     first, *others = groups(clusters)
-    shifts = np.zeros((len(others) + 1, 3))
+    shifts = np.zeros((len(points), len(others) + 1, 3))
     if not others:
         return shifts
-    anchors = points[_spread(first, _MOST_PROBES)]
+    anchors, boxes = points[:, _spread(first, _MOST_PROBES)], boxes[:, None]
     strays = np.concatenate([_spread(other, _MOST_PROBES_OF_STRAY) for other in others])
-    nearest = []
-    for some in np.array_split(strays, len(strays) * len(anchors) // _MOST_PAIRS_AT_ONCE + 1):
-        nearest.append(lengths_of(points[some, None] - anchors, box).argmin(axis=1))
-    apart = points[strays] - anchors[np.concatenate(nearest)]
-    order = np.argsort(lengths_of(apart, box), kind="stable")
-    closest = order[np.unique(clusters[strays[order]], return_index=True)[1]]
-    shifts[1:] = lattice_part(apart[closest], box)
+    nearest = [
+        lengths_of(points[:, some, None] - anchors[:, None], boxes[:, None]).argmin(axis=2)
+        for some in _batches(strays, anchors.shape[1])
+    ]
+    frames = np.arange(len(points))[:, None]
+    apart = points[:, strays] - anchors[frames, np.hstack(nearest)]
+    owners = np.broadcast_to(clusters[strays], apart.shape[:2])
+    order = np.lexsort((lengths_of(apart, boxes), owners))
+    closest = order[:, np.unique(clusters[strays], return_index=True)[1]]
+    shifts[:, 1:] = lattice_part(apart[frames, closest].astype(float), boxes)
     return shifts
 
 

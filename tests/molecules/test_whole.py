@@ -39,6 +39,18 @@ def test_a_stack_of_wrapped_chains_is_restored_in_each_frames_own_box(peptide, a
     assert np.array_equal(mended[:, 0], wrapped[:, 0])
 
 
+@given(CELLS, SEEDS)
+def test_a_ligand_takes_its_nearest_image_in_every_frame(angles, seed):
+    box, rng = box_from_cell([7.0] * 3, angles), np.random.default_rng(seed)
+    rod = np.linspace([0, 0, 0], [5.5, 0, 0], 400)
+    ligands = rod[rng.integers(0, 400, (30, 1))] + rng.uniform(-0.3, 0.3, (30, 5, 3))
+    together = np.concatenate([ligands, np.broadcast_to(rod, (30, 400, 3))], axis=1)
+    scattered = together.copy()
+    scattered[:, :5] += rng.integers(-2, 3, (30, 1, 3)) @ box
+    Gatherer(np.split(np.arange(405), [5]))(scattered, np.array([box] * 30))
+    assert np.allclose(scattered, together)
+
+
 @pytest.mark.parametrize("spacing", [0.5, 1.5])
 def test_gathering_is_linear_in_the_molecules(spacing):
     def seconds(side):
