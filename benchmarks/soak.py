@@ -68,8 +68,9 @@ def afs_epoch_planned():
 # calm campaign has the same ones.
 BLOW_UPS = """
 from adaptive_fs.driver import walker
+from adaptive_fs.engine.dynamics import run_part
 
-def sometimes_explode(prepared, platform, start, rng, run_part=walker.run_part, **shape):
+def sometimes_explode(prepared, platform, start, rng, **shape):
     if rng.random() < 0.01:
         start = start._replace(velocities=1e4 * start.positions)
     return run_part(prepared, platform, start, rng, **shape)
@@ -142,16 +143,19 @@ class Round:
             os.killpg(self.driver.pid, signal.SIGCONT)
         return self.finish("")
 
+    def parts(self):
+        return list(self.out.glob("epochs/*/*/part-*"))
+
     def part_files(self):
-        return [file for part in self.out.glob("epochs/*/*/part-*") for file in part.iterdir()]
+        return [file for part in self.parts() for file in part.iterdir()]
 
     def make_progress(self):
-        """Run until something new is committed; return False once the campaign has ended."""
+        """Run until a few more parts are committed; return False once the campaign has ended."""
         if self.driver is None:
             self.start()
-        before = len(self.part_files())
-        while len(self.part_files()) == before and self.driver.poll() is None:
-            time.sleep(0.02)
+        enough = len(self.parts()) + self.rng.randint(1, 8)
+        while len(self.parts()) < enough and self.driver.poll() is None:
+            time.sleep(0.05)
         time.sleep(self.rng.uniform(0, 0.05))
         return self.driver.poll() is None
 
@@ -255,8 +259,9 @@ class Round:
         while not (self.out / last_plan).exists() and tally.total() < wanted:
             fault = self.rng.choices(list(FAULTS), list(FAULTS.values()))[0]
             tally[fault] += self.inject(fault)
+            epoch = max((part.parts[-3] for part in self.parts()), default=0)
+            print(f"{tally.total()}: {fault}, in epoch {int(epoch)}", file=sys.stderr, flush=True)
             self.check_nothing_is_lost()
-            print(f"{tally.total()}: {fault}", file=sys.stderr, flush=True)
         self.stop()
         self.start()
         self.finish()
