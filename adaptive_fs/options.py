@@ -40,6 +40,7 @@ class Dimension:
         self._by_folded = {unit.casefold(): factor for unit, factor in factors.items()}
 
     def parse(self, text: Any) -> float:
+        """Return a quantity's size in the package's unit."""
         match = _NUMBER_AND_UNIT.fullmatch(text) if isinstance(text, str) else None
         if not match or not match[2] or match[2][0] in ",.":
             raise InputError(
@@ -58,6 +59,7 @@ class Dimension:
         return value
 
     def format(self, value: float) -> str:
+        """Return text that ``parse`` reads as ``value``."""
         return f"{value:.12g} {self.unit}"
 
 
@@ -121,6 +123,7 @@ class FileFinder:
         self.base = base
 
     def find(self, typed: str) -> Path:
+        """Return the absolute path of a file, or refuse it and suggest a neighbour."""
         path = self.base / Path(typed).expanduser()
         if path.is_file():
             return path.absolute()
@@ -144,6 +147,7 @@ class BareNames(FileFinder):
 
 
 def file_finder(info: ValidationInfo | SerializationInfo) -> FileFinder:
+    """Return the finder in pydantic's context, or else one for the working folder."""
     return (info.context or {}).get("files") or FileFinder()
 
 

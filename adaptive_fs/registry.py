@@ -185,6 +185,7 @@ class Registry:
         return providers
 
     def offers(self, role: Role) -> list[Offer]:
+        """Return the providers of a role, by name."""
         return sorted(self._offers[role], key=lambda offer: (offer.provider.name, offer.plugin))
 
     def build(

@@ -114,6 +114,7 @@ class SegmentFeatures:
         return FeatureCache(self.directory, self.recipe.key)
 
     def compute(self, segment: Segment) -> Features:
+        """Return the segment's (frames, features), computed from its coordinates."""
         pieces = []
         for part in segment.parts:
             heartbeat()
@@ -133,10 +134,12 @@ class SegmentFeatures:
         return found
 
     def fill(self, segment: Segment) -> None:
+        """Put the segment's features in the cache, unless they are there."""
         if segment.parts and not self.cache.holds(segment):
             self.cache.write(segment, self.compute(segment))
 
     def get(self, segment: Segment) -> Features:
+        """Return the segment's (frames, features)."""
         features = self.cache.read(segment)
         if features is None:
             features = self.compute(segment)
@@ -182,4 +185,5 @@ class FeatureArrays:
         return self._readers[position]() if values is None else values
 
     def view(self) -> Sequence[np.ndarray]:
+        """Return the read-only arrays, in the order in which they were added."""
         return LazySequence(len(self._readers), self._get)

@@ -40,6 +40,7 @@ class GrowingHistory:
         return len(self._starts)
 
     def add(self, segment: Segment, start: Start) -> None:
+        """Take in a segment that has ended, with the start that it was run from."""
         if segment.closed is not None:
             self.cut_short.append([*segment.id, segment.n_frames])
         if not segment.parts:
@@ -64,6 +65,7 @@ class GrowingHistory:
             self._startable[position] = frames[(frames != origin.frame) | (frames == frames[-1])]
 
     def view(self) -> History:
+        """Return the segments so far; later additions do not change it."""
         return History(
             names=list(self._arrays.names),
             segments=list(self._positions),

@@ -69,6 +69,7 @@ class Scanner:
         return digest(stamp)
 
     def saved(self, entry: str) -> Scan | None:
+        """Return the scan in the cache, or None if the piece must be read."""
         if not (extras := self.cache.extras(entry)):
             return None
         scan = Scan(extras["times"], extras["marks"], *json.loads(str(extras["facts"])))

@@ -28,6 +28,7 @@ Residue = tuple[str, int, int]
 
 
 def residues_of(atoms: TopologyTable) -> list[Residue]:
+    """Return the residues of a topology, in order."""
     columns = atoms.residue_name, atoms.residue_number, np.bincount(atoms.atom_residue)
     return list(zip(*(column.tolist() for column in columns), strict=True))
 

@@ -54,22 +54,27 @@ class Stages:
         return [self.registry.build(FEATURIZER, table, "features", self.files) for table in tables]
 
     def featurizers_for(self, topology: md.Topology) -> list[Stage]:
+        """Return the featurizers that the config names, or else those that suit."""
         return self._named_featurizers or self._build_featurizers(
             default_feature_tables(topology, self.start_structure)
         )
 
     def recipe_for(self, topology: md.Topology) -> FeatureRecipe:
+        """Return what a worker needs to compute the same features."""
         return FeatureRecipe.of(self.featurizers_for(topology), self.registry.files, self.files)
 
     def check_against(self, feature_names: Sequence[str]) -> None:
+        """Let the selector and the seeder refuse options that name no feature."""
         for stage in (self.selector, self.seeder):
             if hasattr(stage.provider, "check"):
                 stage.call("check", list(feature_names))
 
     def question_for(self, feature_names: Sequence[str], ligand: Ligand | None) -> Question:
+        """Return the question that the config states, or else the one to assume."""
         return Question.of(feature_names, self.config.states, ligand, self.config.question)
 
     def dump(self, options: Any) -> Table:
+        """Return options as a config's table, with files under their saved names."""
         return options.model_dump(mode="json", exclude_none=True, context={"files": self.files})
 
     def settings_for(self, topology: md.Topology) -> Table:

@@ -263,6 +263,7 @@ class Survey:
         return np.concatenate(xyz), np.concatenate(boxes) if is_periodic else None
 
     def scans(self) -> list[Scan]:
+        """Return the scans of the pieces that the timelines are taken from."""
         return [scan for line in self.timelines.values() for scan in line.scans]
 
     def history(

@@ -44,6 +44,7 @@ class Planner:
         return max(len(plans) - self._setup.sampling.lookahead, earlier)
 
     def plan_next(self, plans: Sequence[Plan], ended: Mapping[SegmentId, Segment]) -> Plan:
+        """Analyse the ``ended`` segments that the next plan rests on, and commit that plan."""
         setup, history = self._setup, self._history
         began = time.perf_counter()
         epoch, through = len(plans) + 1, self.inputs_through(plans)

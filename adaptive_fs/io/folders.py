@@ -101,6 +101,7 @@ class HtmdFolders:
 
     @classmethod
     def under(cls, root: Path) -> Self:
+        """Return generators/, input/, data/ and filtered/ in ``root``."""
         return cls(root / "generators", root / "input", root / "data", root / "filtered")
 
     def generator_folders(self) -> list[Path]:
@@ -119,6 +120,7 @@ class HtmdFolders:
         )
 
     def run(self, name: str, unfiltered: bool) -> Run:
+        """Return a run from filtered/, unless data/ has more of it or is preferred."""
         whole, filtered = (_pieces(_trajectories(f / name)) for f in (self.data, self.filtered))
         # Filtering lags behind a run that has grown by a file.
         if len(whole) > len(filtered) or (unfiltered and len(whole) == len(filtered)):
@@ -126,6 +128,7 @@ class HtmdFolders:
         return Run(name, filtered, whole if len(whole) == len(filtered) else ())
 
     def whole_topology(self) -> Path | None:
+        """Return a file that describes the atoms in data/, if one can be told."""
         folders = [*_listed(self.input), *self.generator_folders(), *_listed(self.data)]
         return _topology_in([*folders, self.data.parent])
 

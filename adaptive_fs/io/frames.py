@@ -33,11 +33,13 @@ class Frames(NamedTuple):
 
     @classmethod
     def one(cls, xyz: np.ndarray, box: np.ndarray | None, time: float = np.nan) -> "Frames":
+        """Return one frame, of (atoms, 3) positions and a (3, 3) box in nm."""
         boxes = None if box is None else box[None]
         return cls(np.asarray(xyz, np.float32)[None], boxes, np.array([time]))
 
     @classmethod
     def joined(cls, blocks: Sequence["Frames"]) -> "Frames":
+        """Return ``blocks`` end to end. They must all have boxes, or all have none."""
         xyz, boxes, times = zip(*blocks, strict=True)
         joined = None if boxes[0] is None else np.concatenate(boxes)
         return cls(np.concatenate(xyz), joined, np.concatenate(times, dtype=float))

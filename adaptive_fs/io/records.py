@@ -82,6 +82,7 @@ class Fields(Mapping[str, str]):
         ]
 
     def find(self, name: str) -> Field | None:
+        """Return the one field that ``name`` means, or None."""
         found = self.candidates(name)
         if len({(field.value, field.unit) for field in found}) > 1:
             listed = " and ".join(f"{field.name}={field.value}" for field in found[:2])
@@ -164,6 +165,7 @@ def read_positions(file: str, rows: Sequence[tuple[Line, Sequence[str]]]) -> np.
 
 
 def atom_count(place: str, text: str, most: float) -> int:
+    """Read a number of atoms, and refuse one over ``most``."""
     count = number(text)
     if not (count.is_integer() and count > 0):
         raise InputError(f"{place}: expected a number of atoms, not '{text.strip()[:60]}'")

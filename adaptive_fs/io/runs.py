@@ -40,6 +40,7 @@ class Run:
 
     @classmethod
     def unfiltered(cls, name: str, pieces: Sequence[Piece], origin: Origin | None = None) -> Self:
+        """Return a run whose analysed frames are also those that starts are taken from."""
         return cls(name, tuple(pieces), tuple(pieces), origin, is_filtered=False)
 
     @property
@@ -69,6 +70,7 @@ def parent_of(name: str) -> tuple[str, int, int] | None:
 
 
 def child_name(number: SegmentId, source: str) -> str:
+    """Name a new run after its number and its generator or parent's frame."""
     return f"e{number.epoch}s{number.walker}_{source}"
 
 

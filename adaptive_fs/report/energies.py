@@ -9,6 +9,7 @@ from adaptive_fs.workflows.energies.result import EnergiesResult, Score, Validat
 
 
 def energies_page(result: EnergiesResult) -> Page:
+    """Return the page of the ranking, the accuracy and any validation."""
     rows = [
         (rank, result.relative(i), result.files[i], result.positions[i])
         for rank, i in enumerate(result.lowest, 1)

@@ -9,6 +9,7 @@ from adaptive_fs.workflows.select.result import SelectionResult
 
 
 def selection_page(result: SelectionResult) -> Page:
+    """Return the page of the chosen features and the evidence for them."""
     held_out, trajectories = result.held_out, result.trajectories
     if result.uses_all_features:
         found = f"Use all {len(result.features):,} usable features; no subset did better."

@@ -68,6 +68,7 @@ class FeatureCache:
             return None
 
     def keep_only(self, entries: Collection[str]) -> None:
+        """Delete every file but those of ``entries``."""
         for file in set(self.folder.glob("*")) - set(map(self._file, entries)):
             file.unlink()
 

@@ -16,6 +16,7 @@ Coordinates = tuple[np.ndarray, np.ndarray | None]
 
 
 def write_end(folder: Path, end: Snapshot) -> None:
+    """Save the exact positions, box and velocities that a part ends in."""
     np.savez(folder / END, **{key: x for key, x in end._asdict().items() if x is not None})
 
 
@@ -41,10 +42,12 @@ def _read_whole(part: SavedPart, frame: int) -> Snapshot:
 
 
 def read_probe(segment: Segment) -> np.ndarray:
+    """Return what a probe recorded, as (frame intervals, per_frame, coordinates)."""
     return np.concatenate([np.load(part.files.file(PROBE)) for part in segment.parts])
 
 
 def join(pieces: Iterable[Coordinates]) -> Coordinates:
+    """Return coordinates end to end."""
     xyz, boxes = zip(*pieces, strict=True)
     return np.concatenate(xyz), None if boxes[0] is None else np.concatenate(boxes)
 
@@ -85,6 +88,7 @@ def as_trajectory(
     frame_interval: float,
     first_frame: int = 0,
 ) -> md.Trajectory:
+    """Return coordinates in nm as a trajectory, with ``frame_interval`` ps between frames."""
     times = (first_frame + np.arange(len(xyz))) * frame_interval
     trajectory = md.Trajectory(xyz, topology, time=times)
     trajectory.unitcell_vectors = boxes
@@ -94,4 +98,5 @@ def as_trajectory(
 def read_trajectory(
     parts: Sequence[SavedPart], topology: md.Topology, frame_interval: float
 ) -> md.Trajectory:
+    """Return the solute in consecutive parts, with times in ps from the segment's start."""
     return as_trajectory(*read_solute(parts), topology, frame_interval, parts[0].frames.start)

@@ -48,6 +48,7 @@ class Plan:
     seconds: float = field(default=0.0, compare=False)
 
     def schedule_of(self, start: Start) -> Schedule:
+        """Return the schedule of one walker, which may stop before the others."""
         return replace(self.schedule, length=start.length or self.schedule.length)
 
     @property
@@ -85,6 +86,7 @@ def frame_to_json(frame: Frame) -> dict[str, int]:
 
 
 def start_to_json(start: Start, shared: list[Coordinate] | None = None) -> dict[str, Any]:
+    """Return a start as JSON values. Its coordinates go in ``shared``, if that is given."""
     origin, shot = start.origin, start.shot
     return vars(start) | {
         "origin": frame_to_json(origin) if isinstance(origin, Frame) else {"structure": origin},
@@ -134,10 +136,12 @@ def _read_decision(files: Committed) -> dict[str, Any]:
 def commit_plan(
     directory: CampaignDirectory, plan: Plan, state: State, energies: Sequence[Any] = ()
 ) -> None:
+    """Commit a plan as its epoch's, in a campaign."""
     commit_decision(directory.plan(plan.epoch), plan, state, energies)
 
 
 def read_plan(directory: CampaignDirectory, epoch: int) -> Plan:
+    """Return an epoch's plan, once its checksum has been checked."""
     saved = _read_decision(Committed(directory.plan(epoch)))
     saved["schedule"] = Schedule(**saved["schedule"])
     return Plan(**saved)

@@ -15,6 +15,7 @@ _FLOAT = "$float"
 
 
 def write_state(folder: Path, state: State) -> None:
+    """Save ``state`` as state.json and state.npz, or refuse what is not plain data."""
     arrays: dict[str, Any] = {}
 
     def encode(value: Any, place: str) -> Any:
@@ -42,6 +43,7 @@ def write_state(folder: Path, state: State) -> None:
 
 
 def read_state(folder: Committed) -> State:
+    """Return what ``write_state`` saved. Tuples come back as lists."""
     with np.load(folder.file("state.npz")) as arrays:
 
         def decode(value: Any) -> Any:

@@ -52,6 +52,7 @@ class Transcriber:
     whole_every: int
 
     def write(self, settings: dict[str, Any], feature_key: str) -> list[Plan]:
+        """Commit a plan for each epoch, with its segments and their features."""
         timelines = list(self.survey.timelines.values())
         epochs = [list(lines) for _, lines in groupby(timelines, lambda line: line.id.epoch)]
         ids = {

@@ -42,6 +42,8 @@ class RunTransfer:
 
 @dataclass(frozen=True)
 class LearningPoint:
+    """The scores of models that were trained on ``n_labels`` energies."""
+
     n_labels: int
     scores: Scores
 
@@ -111,6 +113,7 @@ class EnergiesResult:
         return None if energy is None or lowest is None else energy - lowest
 
     def save(self, folder: Path) -> None:
+        """Write the table and the whole result in ``folder``."""
         with (
             new_file(folder / TABLE_FILE) as path,
             path.open("w", encoding="utf-8", newline="") as file,

@@ -42,6 +42,7 @@ def stratified_folds(energies: np.ndarray, rng: np.random.Generator) -> list[np.
 
 
 def score(truth: np.ndarray, predicted: np.ndarray) -> Score:
+    """Compare (n,) energies in kJ/mol."""
     errors = predicted - truth
     squared = float(np.mean(errors**2))
     r2 = 1 - squared / float(truth.var()) if np.ptp(truth) else None
@@ -66,6 +67,7 @@ class Trial:
     plugin_files: tuple[PluginFile, ...]
 
     def predictions(self, train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        """Return the energies of the rows ``test`` in kJ/mol, as learnt from the rows ``train``."""
         labels, baseline = self.labels, self._baseline
         model = FittedModel(
             self._provider("surrogate"), labels.atomic_numbers, labels.baseline is not None

@@ -67,6 +67,7 @@ class SelectOptions(Options):
         return self.frame_interval and self.frame_interval * self.stride
 
     def lag_in_frames(self) -> int | None:
+        """Return the lag as a number of the frames that are read, if one is given."""
         if self.lag is None:
             return None
         text = self.lag.strip().casefold().removesuffix("frames").removesuffix("frame").strip()

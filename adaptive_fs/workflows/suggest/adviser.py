@@ -34,6 +34,7 @@ _TIMELESS += ["energies", "n_segments", "n_frames", "goal", "selection_note", "q
 
 
 def check_count(count: int) -> None:
+    """Refuse a number of starts that is not a whole one from 1 to ``MOST_STARTS``."""
     if not (hasattr(count, "__index__") and 1 <= count <= MOST_STARTS):
         raise InputError(f"the count is {count!r}; ask for 1 to {MOST_STARTS:,} starts")
 
@@ -191,6 +192,7 @@ class Adviser:
         return summary if self._interval else {k: summary[k] for k in _TIMELESS if k in summary}
 
     def reason_to_stop(self, advice: Advice) -> str | None:
+        """Say why no further epoch should be written, if the config or a plugin says so."""
         stages, summary = self._stages, advice.summary
         epochs = stages.config.sampling.epochs
         if epochs and advice.epoch > epochs:

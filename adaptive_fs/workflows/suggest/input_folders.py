@@ -69,6 +69,7 @@ def _copy(template: Path, folder: Path, leave_out: Callable[[str], bool]) -> Non
 
 
 def fill_first(folder: Path, generator: Path) -> None:
+    """Make a first-epoch run's inputs, as a copy of its generator."""
     _copy(generator, folder, lambda name: False)
 
 

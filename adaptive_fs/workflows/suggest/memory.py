@@ -39,6 +39,7 @@ class Memory:
         return any(map(self._is_written, advice.names))
 
     def about(self, data: str) -> list[Advice]:
+        """Return the advice that was given on the same runs, at the same lengths."""
         return [advice for advice in self._given.values() if advice.data == data]
 
     def state_before(self, data: str) -> State:
