@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -96,6 +96,16 @@ ENERGY = Dimension(
     "1 kcal/mol",
     {"kJ/mol": 1, "kcal/mol": 4.184, "eV": 96.48533212, "hartree": 2625.4996395},
 )
+STIFFNESS = Dimension(
+    "a force constant",
+    "1000 kJ/mol/nm^2",
+    {
+        f"{energy}/{length}{square}": size / area
+        for square in ("^2", "2", "²", "**2")
+        for energy, size in (("kJ/mol", 1), ("kcal/mol", 4.184))
+        for length, area in (("nm", 1), ("A", 0.01))
+    },
+)
 WALL_TIME = Dimension("a clock time", "10 min", {"s": 1, "min": 60, "h": 3600})
 
 Time = Annotated[float, BeforeValidator(TIME.parse), PlainSerializer(TIME.format)]
@@ -110,6 +120,7 @@ Concentration = Annotated[
     float, BeforeValidator(CONCENTRATION.parse), PlainSerializer(CONCENTRATION.format)
 ]
 Energy = Annotated[float, BeforeValidator(ENERGY.parse), PlainSerializer(ENERGY.format)]
+Stiffness = Annotated[float, BeforeValidator(STIFFNESS.parse), PlainSerializer(STIFFNESS.format)]
 WallTime = Annotated[float, BeforeValidator(WALL_TIME.parse), PlainSerializer(WALL_TIME.format)]
 
 
@@ -213,6 +224,8 @@ def _homes(model: type[BaseModel], where: str = "") -> dict[str, str]:
 def _refuse_unknown_keys(
     model: type[BaseModel], table: Any, where: str, homes: Mapping[str, str]
 ) -> None:
+    for item in table if isinstance(table, list) else ():
+        _refuse_unknown_keys(model, item, where, homes)
     if not isinstance(table, Mapping):
         return
     fields = {field.alias or name: field for name, field in model.model_fields.items()}
@@ -231,5 +244,7 @@ def _refuse_unknown_keys(
 def _nested_models(annotation: Any) -> list[type[BaseModel]]:
     """Return the model that a field holds, unless a union leaves it open which."""
     members = [m for m in get_args(annotation) or [annotation] if m is not type(None)]
+    if len(members) == 1 and get_origin(members[0]) is list:
+        return _nested_models(members[0])
     is_model = len(members) == 1 and isinstance(members[0], type)
     return members if is_model and issubclass(members[0], BaseModel) else []

@@ -131,16 +131,34 @@ class LazySequence(Sequence[Item]):
         return map(self._make, self._positions)
 
 
+class Restraint(NamedTuple):
+    """Keeps the centres of two groups of the solute's atoms ``low`` to ``high`` nm apart.
+
+    Without a ``second`` group, each atom is held in place. ``stiffness`` is in kJ/mol/nm².
+    """
+
+    first: tuple[int, ...]
+    second: tuple[int, ...]
+    low: float
+    high: float
+    stiffness: float
+
+
 class Ligand(NamedTuple):
     """A protein's one ligand, by its residue's label.
 
     ``bulk_volume`` is the part of the periodic box (nm³) in which it is far from the protein,
-    which has ``n_residues``.
+    which has ``n_residues``, and which the ``walls`` leave open to it. ``is_cut_off`` says that
+    they also keep it from some of the protein's surface, and ``is_held`` that another restraint
+    acts on it.
     """
 
     label: str
     bulk_volume: float
     n_residues: int = 1
+    walls: tuple[Restraint, ...] = ()
+    is_cut_off: bool = False
+    is_held: bool = False
 
 
 @dataclass(frozen=True)

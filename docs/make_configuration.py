@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from adaptive_fs import hookspecs
 from adaptive_fs.analysis.energies import EnergySettings
 from adaptive_fs.config import Config
+from adaptive_fs.engine.settings import RestraintSettings
 from adaptive_fs.executors.settings import ClusterSettings
 from adaptive_fs.registry import BUILT_IN, Registry
 
@@ -71,6 +72,7 @@ def render():
     nested = (*TABLES, "features", "selector", "seeder", "energy")
     sections = [INTRODUCTION.strip(), section("## Top level", Config, nested)]
     sections += [section(f"## [{name}]", fields[name].annotation) for name in TABLES]
+    sections += [section("## [[system.restraints]]", RestraintSettings)]
     sections += [section("## [execution.cluster]", ClusterSettings)]
     sections += [section("## [energy]", EnergySettings)]
     registry = Registry()

@@ -53,7 +53,6 @@ def samples(tmp_path_factory):
     folder = tmp_path_factory.mktemp("samples")
     shutil.copytree(ROOT / "examples", folder / "examples")
     shutil.copy(ROOT / "adaptive_fs/demo/alanine-dipeptide.pdb", folder / "peptide.pdb")
-    shutil.copy(folder / "peptide.pdb", folder / "thrombin.pdb")
     (folder / "campaign.toml").write_text(CONFIG)
     plain = {"seeder.name": "continue", "sampling.epochs": 1, "sampling.length": "20 ps"}
     source = Campaign.create(folder / "campaign.toml", tmp_path_factory.mktemp("runs"), plain).run()

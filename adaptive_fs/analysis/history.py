@@ -92,7 +92,8 @@ class GrowingHistory:
     @cached_property
     def _ligand(self) -> Ligand | None:
         """Its bulk is measured after dynamics, in one fixed frame, so a restart finds the same."""
-        return ligand_of(self._trajectory(0).slice(-1, copy=False))
+        frame, prepared = self._trajectory(0).slice(-1, copy=False), self._prepared
+        return ligand_of(frame, prepared.restraints, prepared.temperature)
 
     def load(self, frames: Sequence[Frame]) -> tuple[np.ndarray, np.ndarray | None]:
         """Return the (frames, solute atoms, 3) coordinates of ``frames``, and their boxes."""

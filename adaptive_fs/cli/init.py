@@ -46,7 +46,7 @@ def _solvent_lines(table: dict[str, Any], solvent: str | None) -> list[str]:
     if "system_xml" in table or solvent is None:
         return []
     if solvent == "explicit":
-        lines = ['solvent = "explicit"  # the box of solvent in the files']
+        lines = ['solvent = "explicit"  # the solvent in the files, or else water and ions']
     elif "forcefield" in table:
         lines = ['solvent = "implicit"  # or "explicit", which adds water and ions, or "vacuum"']
     else:
@@ -79,10 +79,17 @@ def _config_text(table: dict[str, Any], base: Path, solvent: str | None) -> str:
 
 def init(
     structure: Annotated[
-        Path, typer.Argument(help="Coordinates, a prmtop, top or psf, or a System or State XML.")
+        Path,
+        typer.Argument(
+            help="Coordinates, a prmtop, top or psf, a System or State XML, or a small molecule."
+        ),
     ],
     topology: Annotated[
         Path | None, typer.Option(help="Its topology, if the files beside it leave that open.")
+    ] = None,
+    ligand: Annotated[
+        list[str] | None,
+        typer.Option(help="An sdf, mol2 or smi file, or a SMILES; repeat for more."),
     ] = None,
     out: Annotated[Path, typer.Option(help="The config to write.")] = Path("campaign.toml"),
 ) -> None:
@@ -97,6 +104,8 @@ def init(
         raise InputError(f"'{out}' exists already; remove it, or name another file with --out")
     find = FileFinder().find
     table = draft_table(find(str(structure)), find(str(topology)) if topology else None)
+    if ligand:
+        table["ligands"] = validate(SystemSettings, table | {"ligands": ligand}, "system").ligands
     solvent, problem = None, None
     try:
         solvent = assemble(validate(SystemSettings, table, "system"), stream(0, 0, "init")).solvent

@@ -41,6 +41,7 @@ def prepare_in_worker(config: Config) -> PreparedSystem:
             config.dynamics,
             config.random_seed,
             config.execution.local_platform,
+            config.sampling.walkers,
         )
         prepared = pool.submit(prepare_system, *arguments).result()
     timestep = fit_timestep(prepared.timestep, config.sampling)
@@ -123,7 +124,9 @@ class Setup(Stages):
         if not names:
             raise InputError("features: these featurizers find nothing here; choose others")
         self.check_against(names)
-        self.question = self.question_for(names, ligand_of(frame))
+        self.question = self.question_for(
+            names, ligand_of(frame, self.prepared.restraints, self.prepared.temperature)
+        )
         if self.energy:
             prepared = self.prepared
             xyz, box = prepared.solute_positions, prepared.structures[0].box

@@ -7,6 +7,7 @@ from typing import Any
 
 from adaptive_fs.engine import charmm
 from adaptive_fs.engine.assemble import TOPOLOGY_FORMATS, topology_format
+from adaptive_fs.engine.ligands import is_small_molecule
 from adaptive_fs.engine.modelling import DEFAULT_FORCE_FIELD
 from adaptive_fs.errors import InputError
 from adaptive_fs.molecules.files import MMCIF, PDB, STRUCTURE_SUFFIXES, head, read_structure
@@ -80,6 +81,8 @@ def _charmm_keys(psf: Path) -> dict[str, Any]:
 
 def draft_table(path: Path, topology: Path | None = None) -> dict[str, Any]:
     """Return a [system] table for coordinates, a topology or a System, with files as Paths."""
+    if is_small_molecule(path):
+        return {"structure": path}
     if _xml_kind(path) in ("System", "State"):
         return _xml_table(path, topology)
     structure = path

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import openmm
 
-from adaptive_fs.engine.assemble import Assembly
+from adaptive_fs.engine.assembly import Assembly
 from adaptive_fs.engine.settings import DEFAULT_TEMPERATURE, DynamicsSettings, SystemSettings
 from adaptive_fs.errors import InputError
 from adaptive_fs.molecules.files import read_xml

@@ -8,6 +8,7 @@ import openmm
 
 from adaptive_fs.engine.dynamics import run_part
 from adaptive_fs.engine.platforms import PlatformChoice
+from adaptive_fs.engine.restraints import position_force
 from adaptive_fs.store.system import PreparedSystem
 from adaptive_fs.values import Snapshot
 
@@ -33,14 +34,7 @@ def _held_atoms(prepared: PreparedSystem) -> np.ndarray:
 
 
 def _restrained(prepared: PreparedSystem, atoms: np.ndarray, xyz: np.ndarray) -> PreparedSystem:
-    square = "(x-x0)^2+(y-y0)^2+(z-z0)^2"
-    if prepared.periodic:
-        square = "periodicdistance(x,y,z,x0,y0,z0)^2"
-    force = openmm.CustomExternalForce(f"{_STIFFNESS / 2}*({square})")
-    for name in ("x0", "y0", "z0"):
-        force.addPerParticleParameter(name)
-    for atom, position in zip(atoms.tolist(), xyz.tolist(), strict=True):
-        force.addParticle(atom, position)
+    force = position_force(atoms, xyz, _STIFFNESS, prepared.periodic)
     system = openmm.XmlSerializer.deserialize(prepared.system_xml)
     system.addForce(force)
     return replace(prepared, system_xml=openmm.XmlSerializer.serialize(system))
@@ -60,7 +54,8 @@ def equilibrate(
     if prepared.holds_solute and len(held := _held_atoms(prepared)):
         given = prepared.structures[index].positions[held]
         # The barostat scales about the origin. Elsewhere the restraints would resist each move.
-        centre = given.mean(axis=0)
+        is_pinned = not all(restraint.second for restraint in prepared.restraints)
+        centre = centre if is_pinned else given.mean(axis=0)
         prepared = _restrained(prepared, held, given - centre)
     checks = min(_MOST_CHECKS, -(-steps // _STEPS_BETWEEN_CHECKS))
     end = run_part(

@@ -29,9 +29,16 @@ def is_packed(molecules: Molecules, structure: StructureFile) -> bool:
 
 
 def choose_solvent(
-    settings: SystemSettings, molecules: Molecules, structure: StructureFile, bulk: bool
+    settings: SystemSettings,
+    molecules: Molecules,
+    structure: StructureFile,
+    bulk: bool,
+    wants_water: bool = False,
 ) -> Solvent:
-    """Return the solvent that was asked for, or that the files imply beyond doubt."""
+    """Return the solvent that was asked for, or that the files imply beyond doubt.
+
+    A dry structure gets water if it ``wants_water``.
+    """
     name, box = structure.path.name, structure.box
     if settings.solvent == "implicit" and settings.box:
         raise InputError('system.box does not go with solvent = "implicit"; remove one of them')
@@ -48,6 +55,8 @@ def choose_solvent(
                 f"the solvent in '{name}' fills under half of its box; mend system.box, or set "
                 'system.solvent = "explicit" to use it as it is'
             )
+        return "explicit"
+    if wants_water:
         return "explicit"
     if settings.box:
         raise InputError(

@@ -4,7 +4,6 @@ import random
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +12,16 @@ import openmm
 from openmm import app, unit
 
 from adaptive_fs.engine.contexts import draw_seed
+from adaptive_fs.engine.draft import Draft
 from adaptive_fs.engine.protonation import check_named, wanted_variants
 from adaptive_fs.engine.settings import SystemSettings
 from adaptive_fs.errors import InputError, suggest
 from adaptive_fs.molecules import openmm_private
 from adaptive_fs.molecules.files import explained
-from adaptive_fs.molecules.names import AMINO_ACIDS, BASE_LETTERS, CAPS, END_CAPS, TERMINAL_OXYGENS
 from adaptive_fs.molecules.parameters import plain
 from adaptive_fs.molecules.topology import TopologyTable
 
 DEFAULT_FORCE_FIELD = ["amber14-all.xml", "amber14/tip3p.xml"]
-_DODECAHEDRON = np.array([[1, 0, 0], [0, 1, 0], [0.5, 0.5, 0.5**0.5]])
 _MOST_WATER_NM3 = 50_000
 _MOST_RESIDUES_NAMED = 4
 
@@ -57,54 +55,14 @@ def seeded(rng: np.random.Generator) -> Iterator[None]:
         random.setstate(earlier)
 
 
-@dataclass(frozen=True)
-class Draft:
-    """A structure that may lack hydrogens: its atoms, (atoms, 3) positions and any (3, 3) box.
-
-    ``named`` is the protonation that the file's names fix, by residue.
-    """
-
-    path: Path
-    atoms: TopologyTable
-    positions: np.ndarray
-    box: np.ndarray | None
-    named: dict[int, str]
-
-
-def _with_chain_ends(draft: Draft) -> TopologyTable:
-    """End a chain wherever its molecule ends, as Modeller needs, and refuse a gap within one."""
-    atoms, residue_of = draft.atoms, draft.atoms.atom_residue
+def refuse_beads(draft: Draft) -> None:
+    atoms = draft.atoms
     if (beads := atoms.protein_beads()).any():
         raise InputError(
-            f"{atoms.residue_label(residue_of[beads.argmax()])} in '{draft.path.name}' has no "
-            "backbone but its CA, and the force field needs all heavy atoms; build them, or bring "
-            "a coarse-grained model as system.system_xml"
+            f"{atoms.residue_label(atoms.atom_residue[beads.argmax()])} in '{draft.path.name}' has "
+            "no backbone but its CA, and the force field needs all heavy atoms; build them, or "
+            "bring a coarse-grained model as system.system_xml"
         )
-    between = np.sort(atoms.bonds[np.ptp(residue_of[atoms.bonds], axis=1) > 0])
-    is_free = ~np.isin(np.arange(len(residue_of)), between)
-    starts = np.diff(atoms.residue_chain, prepend=-1) > 0
-    unjoined = ~starts
-    unjoined[residue_of[between[np.ptp(residue_of[between], axis=1) == 1, 1]]] = False
-    is_polymer = np.isin(atoms.residue_name, [*AMINO_ACIDS, *BASE_LETTERS, *CAPS])
-    is_open = is_polymer & ~atoms.residues_with(*TERMINAL_OXYGENS, "HO3'")
-    is_open &= ~np.isin(atoms.residue_name, [*END_CAPS])
-    for residue in np.flatnonzero(unjoined & is_polymer & np.roll(is_open, 1)):
-        for end, start in (("C", "N"), ("O3'", "P")):
-            ends = [
-                np.flatnonzero((residue_of == r) & (atoms.atom_name == name) & is_free)
-                for r, name in ((residue - 1, end), (residue, start))
-            ]
-            if all(map(len, ends)):
-                length = np.linalg.norm(draft.positions[ends[0][0]] - draft.positions[ends[1][0]])
-                raise InputError(
-                    f"in '{draft.path.name}', the bond from {atoms.label(ends[0][0])} to "
-                    f"{atoms.label(ends[1][0])} is {length:.2f} nm long, which is a chain break; "
-                    "build the missing residues, or cap the ends"
-                )
-    ends_strand = np.roll(np.isin(atoms.residue_name, [*BASE_LETTERS]), 1)
-    starts |= unjoined & (is_polymer | ends_strand)
-    names = atoms.chain_name[atoms.residue_chain[starts]]
-    return replace(atoms, residue_chain=np.cumsum(starts) - 1, chain_name=names)
 
 
 def _name(residue: app.Residue) -> str:
@@ -116,7 +74,7 @@ def _refusal(unmatched: list[app.Residue], forcefield: app.ForceField, path: Pat
     templates = openmm_private.templates(forcefield)
     known = {name.rpartition("-")[2] for name in templates} | {"HIS"}
     unknown = [residue for residue in unmatched if residue.name not in known]
-    at_fault = unknown or [r for r in unmatched if _missing_heavy(r, forcefield)] or unmatched
+    at_fault = unknown or unmatched
     names = ", ".join(map(_name, at_fault[:_MOST_RESIDUES_NAMED]))
     if len(at_fault) > _MOST_RESIDUES_NAMED:
         names += f" and {len(at_fault) - _MOST_RESIDUES_NAMED} more"
@@ -131,38 +89,16 @@ def _refusal(unmatched: list[app.Residue], forcefield: app.ForceField, path: Pat
             "a system built elsewhere (system.topology or system.system_xml)"
         )
     else:
-        mend = (
-            f"{_what_is_amiss(at_fault[0], forcefield)}; complete the structure first, with "
-            "PDBFixer for instance"
-        )
+        mend = f"{_what_is_amiss(at_fault[0])}; mend that in the structure"
     return InputError(f"the force field has no template for {names} in '{path.name}'; {mend}")
 
 
-def _missing_heavy(residue: app.Residue, forcefield: app.ForceField) -> list[str]:
-    """Name the heavy atoms that an amino acid lacks."""
-    if residue.name not in AMINO_ACIDS:
-        return []
-    template = openmm_private.templates(forcefield).get(
-        {"HIS": "HIE"}.get(residue.name, residue.name)
-    )
-    wanted, present = (
-        [atom.name for atom in atoms if atom.element not in (None, app.element.hydrogen)]
-        for atoms in (template.atoms if template else [], residue.atoms())
-    )
-    # Force fields name some atoms in their own way, so only a shortfall shows that any is missing.
-    return [name for name in wanted if name not in present] if len(present) < len(wanted) else []
-
-
-def _what_is_amiss(residue: app.Residue, forcefield: app.ForceField) -> str:
+def _what_is_amiss(residue: app.Residue) -> str:
     present = Counter(atom.name for atom in residue.atoms())
     if repeated := [name for name, count in present.items() if count > 1]:
         return f"{_name(residue)} repeats the atom name {repeated[0]}"
-    if heavy := _missing_heavy(residue, forcefield):
-        return f"{_name(residue)} lacks {', '.join(heavy)}"
     if not any(atom.element == app.element.hydrogen for atom in residue.atoms()):
         return f"{_name(residue)} has no hydrogens (see system.add_hydrogens)"
-    if "C" in present and "OXT" not in present and residue is list(residue.chain.residues())[-1]:
-        return f"{_name(residue)} ends a chain but has neither OXT nor a cap"
     return f"{_name(residue)} has atoms or bonds missing or to spare"
 
 
@@ -224,13 +160,12 @@ class Fitter:
 
     def complete(self, draft: Draft) -> app.Modeller:
         """Add the hydrogens and virtual sites that are missing, or refuse."""
-        asked, atoms = self.settings.add_hydrogens, _with_chain_ends(draft)
+        asked, atoms = self.settings.add_hydrogens, draft.with_chain_ends()
         positions = [openmm.Vec3(*row) for row in draft.positions.tolist()]
         modeller = app.Modeller(atoms.to_openmm(), positions * unit.nanometer)
         with explained(f"cannot complete '{draft.path.name}'", "check its residues and bonds"):
             unmatched = self._unmatched_with_sites(modeller)
-            is_whole = not any(_missing_heavy(residue, self.forcefield) for residue in unmatched)
-            if is_whole and (asked or (asked is None and unmatched)):
+            if asked or (asked is None and unmatched):
                 wanted = wanted_variants(atoms, draft.positions, draft.box, draft.named)
                 # One thread repeats exactly. Later structures take the first one's protonation.
                 platform = openmm.Platform.getPlatformByName("CPU")
@@ -246,20 +181,8 @@ class Fitter:
         check_named(TopologyTable.from_openmm(modeller.topology), draft.named)
         return modeller
 
-    def solvate(
-        self, modellers: list[app.Modeller], box: np.ndarray | None, cutoff: float
-    ) -> np.ndarray:
-        """Put each structure in the same box, with the same water and ions. Return the box."""
-        points = [np.array(plain(modeller.positions)) for modeller in modellers]
-        if box is None:
-            radius = max(
-                np.linalg.norm(p - (p.min(0) + p.max(0)) / 2, axis=1).max() for p in points
-            )
-            # OpenMM needs twice the cutoff along z, even after the barostat has shrunk the box.
-            least = 2.2 * cutoff / _DODECAHEDRON[2, 2]
-            box = max(2 * (radius + self.settings.padding), least) * _DODECAHEDRON
-        elif max(np.ptp(p, axis=0).max() for p in points) > np.linalg.norm(box, axis=1).max():
-            raise InputError("the solute is longer than system.box; enlarge the box, or remove it")
+    def solvate(self, modellers: list[app.Modeller], box: np.ndarray) -> None:
+        """Put each structure in the (3, 3) ``box``, with the same water and ions."""
         if np.linalg.det(box) > _MOST_WATER_NM3:
             raise InputError(
                 f"a box of {np.linalg.det(box):.3g} nm³ would hold over five million atoms; check "
@@ -279,7 +202,6 @@ class Fitter:
             ]
             if doomed:
                 modeller.delete(doomed)
-        return box
 
     def _add_water(self, modeller: app.Modeller, box: np.ndarray) -> None:
         with explained("cannot add water", "list a file for water and ions in system.forcefield"):

@@ -10,6 +10,9 @@ import numpy as np
 from adaptive_fs import biases
 from adaptive_fs.features.bonds import bond_graph
 from adaptive_fs.features.naming import torsion_names
+from adaptive_fs.molecules.boxes import lattice_part
+from adaptive_fs.molecules.conformers import Molecule
+from adaptive_fs.molecules.electrons import multiple_bonds
 from adaptive_fs.molecules.graph import Graph, equivalence_classes, in_small_ring
 from adaptive_fs.molecules.residues import Structure
 from adaptive_fs.values import Features
@@ -154,7 +157,7 @@ def rotatable_torsions(frame: md.Trajectory, structure: Structure, graph: Graph)
     by_bond = {frozenset(torsion.atoms[1:3]): torsion for torsion in usual}
     classes = equivalence_classes(graph, structure.elements)
     torsions = []
-    for b, c in _rotatable_bonds(graph, structure.elements):
+    for b, c in _rotatable_bonds(frame, structure, graph):
         before, after = sorted(graph[b] - {c}), sorted(graph[c] - {b})
         atoms = (before[0], b, c, after[0])
         if frozenset((b, c)) in by_bond:
@@ -168,21 +171,34 @@ def rotatable_torsions(frame: md.Trajectory, structure: Structure, graph: Graph)
     return torsions
 
 
-def _rotatable_bonds(graph: Graph, elements: list[str]) -> Iterator[tuple[int, int]]:
-    def is_secondary_amide(carbon: int, nitrogen: int) -> bool:
-        return (elements[carbon], elements[nitrogen], len(graph[nitrogen])) == (
-            "C",
-            "N",
-            2,
-        ) and any(elements[atom] == "O" and len(graph[atom]) == 1 for atom in graph[carbon])
+def _rotatable_bonds(
+    frame: md.Trajectory, structure: Structure, graph: Graph
+) -> Iterator[tuple[int, int]]:
+    """Leave out double bonds and amides, whose configuration is part of what the molecule is."""
+    elements, double = structure.elements, _double_bonds(frame, structure, graph)
+
+    def is_amide(carbon: int, nitrogen: int) -> bool:
+        is_carbonyl = any(elements[a] in ("O", "S") and len(graph[a]) == 1 for a in graph[carbon])
+        return (elements[carbon], elements[nitrogen]) == ("C", "N") and is_carbonyl
 
     for b in graph:
         for c in sorted(graph[b]):
-            inner = b < c and len(graph[b]) > 1 and len(graph[c]) > 1
-            if inner and not (
-                in_small_ring(graph, b, c) or is_secondary_amide(b, c) or is_secondary_amide(c, b)
-            ):
+            inner = b < c and len(graph[b]) > 1 and len(graph[c]) > 1 and (b, c) not in double
+            if inner and not (in_small_ring(graph, b, c) or is_amide(b, c) or is_amide(c, b)):
                 yield b, c
+
+
+def _double_bonds(frame: md.Trajectory, structure: Structure, graph: Graph) -> set[tuple[int, ...]]:
+    """Return the multiple bonds of the ligands, which only their hydrogens can show."""
+    found, box = set(), None if frame.unitcell_vectors is None else frame.unitcell_vectors[0]
+    for residue in {*structure.ligands} & {*structure.residue_of[list(graph)].tolist()}:
+        atoms = np.flatnonzero(structure.residue_of == residue)
+        atoms = atoms[[structure.elements[atom] != "VS" for atom in atoms]]
+        numbers = np.array([frame.topology.atom(atom).element.number for atom in atoms])
+        xyz = frame.xyz[:1, atoms] - frame.xyz[0, atoms[0]]
+        xyz = xyz if box is None else xyz - lattice_part(xyz, box)
+        found |= set(map(tuple, atoms[multiple_bonds(Molecule(numbers, xyz))].tolist()))
+    return found
 
 
 def _symmetry(

@@ -3,7 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from adaptive_fs.kinetics.problem import EstimationProblem, Model
+from adaptive_fs.kinetics.sites import SITE_RADIUS, beyond
 from adaptive_fs.kinetics.support import Interval, withheld
 
 _STANDARD_VOLUME = 1.66053907  # nm³ for each molecule, at 1 M
@@ -32,13 +35,18 @@ def estimate_binding(problem: EstimationProblem, model: Model) -> Binding:
     """K = (P_bound / P_bulk) V_bulk / V°, and the off rate is one over the time to the bulk.
 
     The on rate is one over the time from the bulk to the site, and over the ligand's concentration
-    in the bulk meanwhile, which is P(bulk | not bound) / V_bulk.
+    in the bulk meanwhile, which is P(bulk | not bound) / V_bulk. A wall U that acts in the bulk
+    alone changes only that volume, to V_bulk = ∫ exp(−U / kT) dV.
     """
     partition, ligand = problem.partition, problem.question.ligand
     assert ligand
     bound, site, bulk = partition.labels == 0, partition.cores == 0, partition.cores == 1
     if not site.any():
         return Binding.unknown("the ligand has held no pose; run more epochs")
+    if ligand.is_held:
+        return Binding.unknown("a restraint that is no wall acts on the ligand; remove it")
+    if ligand.walls and _is_site_walled_off(problem, site):
+        return Binding.unknown("a wall reaches into the site; start anew with a wider one")
     molar = _STANDARD_VOLUME / ligand.bulk_volume
     energy = model.free_energy(bound, bulk)
     if energy.known:
@@ -53,6 +61,23 @@ def estimate_binding(problem: EstimationProblem, model: Model) -> Binding:
             "the ligand did not start in this site, which is weak or was found early, so a better "
             "one may be unfound; run on, or start from the pose that you mean"
         )
+    if ligand.is_cut_off:
+        reason = "a wall closes some of the ways in and out; leave out its `to` and `most`"
+        return Binding.unknown(reason)._replace(free_energy=energy, state=0)
     on_rate = search.times(_PICOSECOND * molar * (in_bulk or 1)).inverse()
     off_rate = model.passage_time(site, bulk).times(_PICOSECOND).inverse()
     return Binding(energy, on_rate, off_rate, 0)
+
+
+def _is_site_walled_off(problem: EstimationProblem, site: np.ndarray) -> bool:
+    ligand, table, trajectories = (
+        problem.question.ligand,
+        problem.table,
+        problem.history.trajectories,
+    )
+    assert ligand and trajectories
+    row = site.argmax()
+    frame = trajectories[int(table.segment_of[row])][int(table.age[row])]
+    xyz, box = frame.xyz[0], frame.unitcell_vectors[0]
+    reaches = (beyond(wall, xyz[list(wall.first)].mean(axis=0), xyz, box) for wall in ligand.walls)
+    return bool(max(reaches) > -SITE_RADIUS)

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
-from scipy.stats import binomtest
+from scipy.special import bdtr, bdtrc
 
 from adaptive_fs.features.spacing import evenly_spaced
 from adaptive_fs.kinetics.frames import FrameTable
@@ -147,7 +147,8 @@ class Counting:
         expected = shares[found.source[own]].mean()
         odds = late.sum() * (1 - expected) / max((~late).sum() * expected, 1e-9)
         is_large = not 1 - 2 * _MOST_CUT_OFF < odds < 1 / (1 - 2 * _MOST_CUT_OFF)
-        if is_large and binomtest(late.sum(), len(late), expected).pvalue < CHANCE:
+        tails = bdtr(late.sum(), len(late), expected), bdtrc(late.sum() - 1, len(late), expected)
+        if is_large and 2 * min(tails) < CHANCE:
             return (
                 "walkers leave at different rates in the two halves of their segments, so they "
                 "remember their starts; use longer segments, or biased walkers"
@@ -161,7 +162,7 @@ class Counting:
         is_whole = own[1:] & (np.diff(self.paths.path[found.arrival]) == 0)
         brief = int((np.diff(found.arrival)[is_whole] <= _BRIEF * time / own.sum()).sum())
         count = int(own.sum())
-        if 4 * brief > count and binomtest(brief, count, _BRIEF, "greater").pvalue < CHANCE:
+        if 4 * brief > count and bdtrc(brief - 1, count, _BRIEF) < CHANCE:
             return (
                 "many passages are undone at once, so the states' cores touch; declare [states] "
                 "that lie further apart"

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import find_peaks
 
 LEAST_BARRIER = 2.0
 """A basin is a state if it lies this far (kT) below its rim, so that it has a core."""
@@ -58,6 +57,8 @@ class Profile:
 
     def minima(self, least: float = LEAST_BARRIER) -> np.ndarray:
         """Return, in rising order, the bottoms of the basins that are ``least`` kT deep."""
+        from scipy.signal import find_peaks  # which takes half a second to import
+
         turn = int(self.energy.argmax()) if self.is_angle else 0
         rim = self.energy.max() + least * (not self.is_angle)
         depths = -np.concatenate([[rim], np.roll(self.energy, -turn), [rim]])

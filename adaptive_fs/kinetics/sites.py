@@ -9,9 +9,10 @@ import numpy as np
 from adaptive_fs.features.naming import ligand_distances, residues_of
 from adaptive_fs.features.spacing import evenly_spaced
 from adaptive_fs.kinetics.frames import FrameTable
+from adaptive_fs.molecules.boxes import distances_to, lengths_of
 from adaptive_fs.molecules.ligands import binding_ligand
 from adaptive_fs.molecules.residues import structure_of
-from adaptive_fs.values import Ligand
+from adaptive_fs.values import BOLTZMANN, Ligand, Restraint
 
 BULK_DISTANCE = 1.2
 """A ligand is in the bulk when it is further than this (nm) from every CA atom."""
@@ -19,6 +20,7 @@ BULK_DISTANCE = 1.2
 # A pose is the distances to the first shell of residues. A shift s changes those by s / √3 (RMS),
 # so the core reaches about 0.2 nm from the pose, and the bound state about 0.45 nm.
 _SHELL, _CORE, _BOUND = 8, 0.12, 0.25
+SITE_RADIUS = 0.45
 # Fewer than three escapes leave a lifetime open by more than this factor.
 _ALIKE = 5
 _BLOCK_FRAMES, _MOST_POSES, _GRID, _MOST_INTERMEDIATES = 20, 200, 20, 8
@@ -41,25 +43,55 @@ class Site(NamedTuple):
         return gap < _CORE, gap < _BOUND
 
 
-def ligand_of(frame: md.Trajectory) -> Ligand | None:
+def ligand_of(
+    frame: md.Trajectory, restraints: Sequence[Restraint] = (), temperature: float = 300.0
+) -> Ligand | None:
     """Return the ligand of one frame of a solute, if it has exactly one and a box."""
     label = binding_ligand(frame.topology)
     if label is None or frame.unitcell_vectors is None:
         return None
-    alpha_carbons = frame.xyz[0, structure_of(frame.topology).alpha_carbons]
-    return Ligand(label, bulk_volume(alpha_carbons, frame.unitcell_vectors[0]), len(alpha_carbons))
+    structure, xyz, box = structure_of(frame.topology), frame.xyz[0], frame.unitcell_vectors[0]
+    own = set(structure.atoms[structure.labels.index(label)].values())
+    # A restraint within the ligand changes what it is, but not where it may go.
+    acting = [r for r in restraints if not own.isdisjoint(r.first + r.second)]
+    acting = [r for r in acting if not (r.second and own.issuperset(r.first + r.second))]
+    acting = [
+        r if own.issuperset(r.first) else r._replace(first=r.second, second=r.first) for r in acting
+    ]
+    walls = tuple(
+        r
+        for r in acting
+        if r.first
+        and r.second
+        and not r.low
+        and own.issuperset(r.first)
+        and own.isdisjoint(r.second)
+    )
+    points, is_bulk = _grid(xyz[structure.alpha_carbons], box, _GRID * (2 if walls else 1))
+    energies = np.zeros(len(points))
+    for wall in walls:
+        energies += wall.stiffness / 2 * beyond(wall, points, xyz, box).clip(0) ** 2
+    volume = abs(np.linalg.det(box)) * np.mean(
+        is_bulk * np.exp(-energies / (BOLTZMANN * temperature))
+    )
+    is_cut_off, n_residues = bool(energies[~is_bulk].any()), len(structure.alpha_carbons)
+    return Ligand(label, float(volume), n_residues, walls, is_cut_off, len(walls) < len(acting))
+
+
+def beyond(wall: Restraint, points: np.ndarray, xyz: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Return how far (nm) each of (n, 3) ``points`` lies outside a wall, in the frame ``xyz``."""
+    return lengths_of(points - xyz[list(wall.second)].mean(axis=0), box) - wall.high
 
 
 def bulk_volume(alpha_carbons: np.ndarray, box: np.ndarray) -> float:
     """Return the volume (nm³) of the bulk, for (atoms, 3) positions and three box vectors."""
-    from scipy.spatial import KDTree
+    return float(abs(np.linalg.det(box)) * _grid(alpha_carbons, box, _GRID)[1].mean())
 
-    inside = alpha_carbons @ np.linalg.inv(box) % 1
-    shifts = np.indices((3, 3, 3)).reshape(3, -1).T - 1
-    images = KDTree((inside[:, None] + shifts).reshape(-1, 3) @ box)
-    grid = (np.indices((_GRID,) * 3).reshape(3, -1).T + 0.5) / _GRID
-    distances, _ = images.query(grid @ box, distance_upper_bound=BULK_DISTANCE)
-    return float(abs(np.linalg.det(box)) * np.isinf(distances).mean())
+
+def _grid(alpha_carbons: np.ndarray, box: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return points that fill the box evenly, and whether each is in the bulk."""
+    points = (np.indices((size,) * 3).reshape(3, -1).T + 0.5) / size @ box
+    return points, distances_to(alpha_carbons, points, box, BULK_DISTANCE) >= BULK_DISTANCE
 
 
 def distance_columns(names: Sequence[str], label: str) -> list[int]:

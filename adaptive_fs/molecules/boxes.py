@@ -68,6 +68,16 @@ def lengths_of(displacements: np.ndarray, box: np.ndarray | None) -> np.ndarray:
     return np.sqrt(np.einsum("...i,...i", displacements, displacements))
 
 
+def distances_to(
+    atoms: np.ndarray, points: np.ndarray, box: np.ndarray, reach: float
+) -> np.ndarray:
+    """Return how far (..., 3) ``points`` are from (n, 3) ``atoms``' images, up to ``reach``."""
+    inverse, shifts = np.linalg.inv(box), np.indices((3, 3, 3)).reshape(3, -1).T - 1
+    images = KDTree(((atoms @ inverse % 1)[:, None] + shifts).reshape(-1, 3) @ box)
+    found = images.query((points @ inverse % 1) @ box, distance_upper_bound=reach)[0]
+    return np.minimum(found, reach)
+
+
 def close_pairs(positions: np.ndarray, box: np.ndarray | None, reach: float) -> np.ndarray:
     """Return the (pairs, 2) rows of (n, 3) ``positions`` within ``reach`` nm, in any image.
 

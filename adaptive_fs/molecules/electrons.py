@@ -80,11 +80,15 @@ def stated_electrons(fields: Mapping[str, str]) -> Electrons:
 
 
 class _Lewis(NamedTuple):
-    """A Lewis structure's cost, and each atom's formal charge and its part of that cost."""
+    """A Lewis structure's cost, and each atom's formal charge and its part of that cost.
+
+    ``multiple`` is the (bonds, 2) atoms of its double and triple bonds.
+    """
 
     cost: float
     charges: np.ndarray
     costs: np.ndarray
+    multiple: np.ndarray
 
 
 def _states(molecule: Molecule, atom: int) -> list[tuple[int, int, float]]:
@@ -129,7 +133,14 @@ def _lewis(molecule: Molecule, least: float = -np.inf, most: float = np.inf) -> 
     if not found.success:
         return None
     chosen = found.x[: len(states)].round()
-    return _Lewis(found.fun, owns @ (chosen * charges), owns @ (chosen * costs))
+    multiple = bonds[found.x[len(states) :] > 0.5]
+    return _Lewis(found.fun, owns @ (chosen * charges), owns @ (chosen * costs), multiple)
+
+
+def multiple_bonds(molecule: Molecule) -> np.ndarray:
+    """Return the (bonds, 2) atoms of the double and triple bonds; none if that cannot be known."""
+    best = _lewis(molecule) if (molecule.atomic_numbers == 1).any() else None
+    return best.multiple if best and best.costs.max() < _RARE else np.zeros((0, 2), int)
 
 
 def _implied_charge(molecule: Molecule) -> int:

@@ -43,6 +43,7 @@ class StructureFile:
         lists_bonds: Whether those are a force field's atoms, whose bonds need no completing.
         is_crystal: Whether the file names a space group other than P 1.
         records: Which of a PDB model's ATOM and HETATM lines are the atoms.
+        ambiguous: The residues that have other locations too.
         parameters: The global parameters of an OpenMM State.
     """
 
@@ -55,6 +56,7 @@ class StructureFile:
     is_crystal: bool = False
     has_deuterium: bool = False
     records: np.ndarray | None = None
+    ambiguous: list[int] = field(default_factory=list)
     parameters: dict[str, float] = field(default_factory=dict)
 
     @property
@@ -151,7 +153,7 @@ def _read_pdb(path: Path) -> StructureFile:
         box = box_from_cell(model.cell[:3], model.cell[3:])
     found = StructureFile(path, model.positions, box, model.atoms, model.models)
     found.is_crystal, found.has_deuterium = _is_crystal(model.space_group), model.has_deuterium
-    found.records = model.records
+    found.records, found.ambiguous = model.records, model.ambiguous
     return found
 
 
@@ -159,13 +161,14 @@ def _read_mmcif(path: Path) -> StructureFile:
     text = filled_text(path)
     file = app.PDBxFile(io.StringIO(text))
     atoms = TopologyTable.from_openmm(file.topology)
+    rows = openmm_private.mmcif_residues(io.StringIO(text))
     if not PROTONATIONS.keys().isdisjoint(text.split()):
-        names = openmm_private.mmcif_residue_names(io.StringIO(text))
-        written = [names[next(residue.atoms()).id] for residue in file.topology.residues()]
+        written = [rows[next(residue.atoms()).id][0] for residue in file.topology.residues()]
         atoms = replace(atoms, residue_name=np.array(written))
     box, group = box_of(file.topology.getPeriodicBoxVectors()), _SPACE_GROUP.search(text)
     found = StructureFile(path, plain(file.positions), box, atoms, file.getNumFrames())
     found.is_crystal = _is_crystal(group[1] if group else "")
+    found.ambiguous = sorted({a.residue.index for a in file.topology.atoms() if rows[a.id][1]})
     found.has_deuterium = any(a.element is app.element.deuterium for a in file.topology.atoms())
     return found
 

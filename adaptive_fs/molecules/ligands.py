@@ -15,8 +15,10 @@ _ADDITIVES = """
     ACT ACY TFA FMT CIT FLC TLA MLI MLA CAC MES EPE MPO TRS BTB IMD BOG LDA LMT C8E
 """
 _GLYCANS = "NAG NDG NGA A2G BMA MAN FUC FUL GAL GLA SIA 0YB 4YB UYB VMB 0MA 2MA VMA 0fA BGLCNA"
+ADDITIVES = frozenset(_ADDITIVES.split())
+"""Buffers, precipitants and cryoprotectants, which a crystal holds and a cell does not."""
 _BYSTANDERS = frozenset(f"{_COFACTORS} {_ADDITIVES} {_GLYCANS}".split())
-_FEWEST_PROTEIN_RESIDUES = 4
+FEWEST_PROTEIN_RESIDUES = 4
 
 
 def binding_ligand(topology: md.Topology) -> str | None:
@@ -25,7 +27,7 @@ def binding_ligand(topology: md.Topology) -> str | None:
     Cofactors, additives, glycans and whatever is bonded to another residue do not count.
     """
     structure, residue = structure_of(topology), binding_residue(topology)
-    if residue is None or len(structure.amino_acids) < _FEWEST_PROTEIN_RESIDUES:
+    if residue is None or len(structure.amino_acids) < FEWEST_PROTEIN_RESIDUES:
         return None
     return structure.labels[residue]
 

@@ -6,6 +6,8 @@ from adaptive_fs.molecules.elements import METALS, atomic_number
 
 _AMINO_ACIDS = "ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL"
 AMINO_ACIDS = frozenset(_AMINO_ACIDS.split())
+THREE_LETTERS = dict(zip("ARNDCQEGHILKMFPSTWYV", _AMINO_ACIDS.split(), strict=True))
+SMALL_MOLECULE_SUFFIXES = (".sdf", ".mol", ".mol2", ".smi", ".smiles")
 _SPELLINGS = {
     ("HIS", "HID"): "HID HSD HISD HISA",
     ("HIS", "HIE"): "HIE HSE HISE HISB",

@@ -15,13 +15,23 @@ def standard_names() -> tuple[dict[str, str], dict[str, dict[str, str]]]:
     return app.PDBFile._residueNameReplacements, app.PDBFile._atomNameReplacements
 
 
-def mmcif_residue_names(file: TextIO) -> dict[str, str]:
-    """Return the residue's name as written for each atom's id. OpenMM's reader replaces it."""
+def mmcif_residues(file: TextIO) -> dict[str, tuple[str, bool]]:
+    """Return, for each atom's id, its residue's name as written and whether it has other locations.
+
+    OpenMM's reader replaces the one and forgets the other.
+    """
     blocks: list[Any] = []
     PdbxReader(file).read(blocks)
     table = blocks[0].getObj("atom_site")
-    ids, author, label = map(table.getAttributeIndex, ("id", "auth_comp_id", "label_comp_id"))
-    return {row[ids]: row[label if author < 0 else author] for row in table.getRowList()}
+    keys = "id", "auth_comp_id", "label_comp_id", "label_alt_id"
+    ids, author, label, location = map(table.getAttributeIndex, keys)
+    return {
+        row[ids]: (
+            row[label if author < 0 else author],
+            location >= 0 and row[location] not in ".?",
+        )
+        for row in table.getRowList()
+    }
 
 
 def force_field_folders() -> list[Path]:

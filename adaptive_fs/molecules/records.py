@@ -71,7 +71,7 @@ class PdbModel(NamedTuple):
     """The first model of a PDB file. Lengths are in nm.
 
     ``records`` says which of the model's ATOM and HETATM lines are the atoms; the rest are other
-    locations. ``cell`` is three lengths and three angles in degrees.
+    locations, of the residues ``ambiguous``. ``cell`` is three lengths and three angles in degrees.
     """
 
     atoms: TopologyTable
@@ -81,6 +81,7 @@ class PdbModel(NamedTuple):
     cell: list[float] | None
     space_group: str
     has_deuterium: bool
+    ambiguous: list[int]
 
 
 def read_pdb(text: str) -> PdbModel:
@@ -129,7 +130,10 @@ def read_pdb(text: str) -> PdbModel:
     ]
     xyz = np.array([[float(line[k : k + 8]) for k in (30, 38, 46)] for line in lines]) * 0.1
     atoms = table_of(rows, bonds)
-    return PdbModel(atoms, xyz, np.array(records), models, cell, space_group, "D" in symbols)
+    ambiguous = np.unique(atoms.atom_residue[[line[16] != " " for line in lines]]).tolist()
+    return PdbModel(
+        atoms, xyz, np.array(records), models, cell, space_group, "D" in symbols, ambiguous
+    )
 
 
 def _first_locations(lines: list[str], chains: list[tuple[str, int]]) -> list[int]:

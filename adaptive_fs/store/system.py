@@ -11,14 +11,14 @@ import numpy as np
 
 from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.store.files import Committed, write_json
-from adaptive_fs.values import Snapshot
+from adaptive_fs.values import Restraint, Snapshot
 
 if TYPE_CHECKING:
     import mdtraj
 
 SOLUTE_PDB = "solute.pdb"
 _IN_JSON = ("solvent", "temperature", "timestep", "friction", "pressure", "notes")
-_IN_JSON_IF_SET = ("equilibration", "holds_solute")
+_IN_JSON_IF_SET = ("equilibration", "holds_solute", "restraints")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,8 @@ class PreparedSystem:
     bar; ``pressure`` is None at constant volume, and ``friction`` if the integrator has none.
     ``timestep`` overrides the Integrator's own. ``notes`` says what was assumed or done.
     ``equilibration`` is the ps that each structure has still to run before a walker starts from
-    it, with the solute's heavy atoms restrained if ``holds_solute``.
+    it, with the solute's heavy atoms restrained if ``holds_solute``. The System has the forces of
+    the ``restraints``.
     """
 
     system_xml: str
@@ -48,6 +49,7 @@ class PreparedSystem:
     notes: list[str]
     equilibration: float = 0.0
     holds_solute: bool = False
+    restraints: tuple[Restraint, ...] = ()
 
     @property
     def n_atoms(self) -> int:
@@ -114,6 +116,11 @@ class PreparedSystem:
         with np.load(committed.file("structures.npz")) as file:
             arrays = dict(file)
         positions, boxes = arrays.pop("positions"), arrays.pop("boxes")
+        facts = committed.json("system.json")
+        facts["restraints"] = tuple(
+            Restraint(tuple(first), tuple(second), *rest)
+            for first, second, *rest in facts.get("restraints", ())
+        )
         return cls(
             system_xml=committed.file("system.xml").read_text(encoding="utf-8"),
             integrator_xml=committed.file("integrator.xml").read_text(encoding="utf-8"),
@@ -122,5 +129,5 @@ class PreparedSystem:
                 map(Snapshot, positions, boxes if len(boxes) else [None] * len(positions))
             ),
             **arrays,
-            **committed.json("system.json"),
+            **facts,
         )

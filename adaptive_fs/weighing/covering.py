@@ -16,6 +16,6 @@ def cover(problem: EstimationProblem, most: int, rng: np.random.Generator) -> li
     odds = missed_shares(problem, weights) * problem.table.can_start
     # The microstates are drawn anew for each estimate, so this aims well below the limit.
     count = min(most, int(odds.sum() / (MOST_MISSED / 5)))
-    rows = rng.choice(len(odds), count, p=odds / odds.sum()) if count else []
+    rows = rng.choice(len(odds), count, p=odds / odds.sum()).tolist() if count else []
     reason = "exploring: a populated microstate that has no unbiased frame"
     return [Start(problem.table.frame(row), reason) for row in rows]

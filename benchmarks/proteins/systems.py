@@ -74,6 +74,20 @@ class Binding:
         }
 
 
+class Walled(Binding):
+    """``Binding``, with a wall 2.5 nm from the CA atoms nearest the site. It gives no rates."""
+
+    lifetime = None
+
+    def write(self, folder, random_seed):
+        super().write(folder, random_seed)
+        model = self.model
+        nearest = np.argsort(np.linalg.norm(model.beads - model.sites[0], axis=1))[:8]
+        with (folder / "campaign.toml").open("a") as file:
+            file.write('[[system.restraints]]\nkind = "wall"\nmost = "2.5 nm"\n')
+            file.write(f'to = "index {" ".join(map(str, nearest))}"\n')
+
+
 class HiddenFlip(Binding):
     """A particle that is in no feature flips about once in 30 ns, and changes the site's depth.
 
@@ -177,4 +191,10 @@ def _of_true(energies):
     return energies[False].times(-1) if energies[True].high == 0 else energies[True]
 
 
-SYSTEMS = {"folding": Folding, "binding": Binding, "hidden": HiddenFlip, "alanine": Alanine}
+SYSTEMS = {
+    "folding": Folding,
+    "binding": Binding,
+    "walled": Walled,
+    "hidden": HiddenFlip,
+    "alanine": Alanine,
+}

@@ -164,7 +164,6 @@ def test_a_cyclic_peptide_has_no_ends(build):
     ("edit", "message"),
     [
         (lambda s: s * (s[12:16] == " CA "), "HIS 2 .* no backbone but its CA"),
-        (lambda s: s * (s[12:16] != " NE2"), "HIS 2 lacks NE2"),
         (lambda s: s * (1 + (s[12:16] == " CB ")), "HIS 2 repeats the atom name CB"),
         (lambda s: moved(s, position(s) / 10), "0.09. times their usual length; check the unit"),
         (lambda s: moved(s, position(s) * 10), "times their usual length; check the unit"),

@@ -137,20 +137,16 @@ def test_a_clash_is_minimised_and_a_sound_structure_is_not(prepare, dipeptide, t
     assert np.isfinite(run(prepare(structure=bent)).solute_xyz).all()
 
 
-def test_a_gap_in_the_chain_is_refused(prepare, build_peptide, write_pdb, tmp_path):
-    full = write_pdb(tmp_path / "full.pdb", *build_peptide("AGA"))
-    gapped = edited(full, tmp_path / "gap.pdb", lambda line: "GLY" not in line)
-    with pytest.raises(InputError, match=r"C of ALA 2 to N of ALA 4 is 0\.\d+ nm long"):
-        prepare(structure=gapped)
-
-
 @pytest.mark.parametrize(
     ("edit", "system", "message"),
     [
-        ({"keep": lambda s: " CB " not in s and " HB" not in s}, {}, "ALA 2 lacks CB"),
+        ({"keep": lambda s: " O   ACE" not in s}, {}, "no template for ACE 1"),
         ({"keep": lambda s: s[76:78] != " H"}, {"add_hydrogens": False}, "has no hydrogens"),
-        ({"keep": lambda s: "NME" not in s}, {}, "neither OXT nor a cap"),
-        ({"change": lambda s: s.replace("ALA", "XYZ") * (" HB" not in s)}, {}, "for XYZ 2 in"),
+        (
+            {"change": lambda s: s.replace("ALA", "XYZ") * (" HB" not in s)},
+            {},
+            "no template for XYZ A:2",
+        ),
         ({"keep": lambda s: False}, {}, "is empty"),
         ({"change": lambda s: "text\n"}, {}, "cannot read|no atoms"),
         ({"change": lambda s: s.replace("   3.685", "     nan")}, {}, "not numbers"),

@@ -1,0 +1,111 @@
+"""Adds the restraints of the config to a System."""
+
+from collections.abc import Sequence
+
+import mdtraj as md
+import numpy as np
+import openmm
+
+from adaptive_fs.engine.settings import RestraintSettings
+from adaptive_fs.errors import InputError
+from adaptive_fs.kinetics.sites import BULK_DISTANCE
+from adaptive_fs.molecules.ligands import binding_residue
+from adaptive_fs.molecules.residues import structure_of
+from adaptive_fs.molecules.selections import select_atoms
+from adaptive_fs.values import Restraint, Snapshot
+
+_WALL_BULK_NM = 0.6
+"""The depth of the bulk that a wall leaves all round the receptor, by default."""
+
+
+def position_force(
+    atoms: np.ndarray, positions: np.ndarray, stiffness: float, periodic: bool
+) -> openmm.Force:
+    """Return springs (kJ/mol/nm²) that hold ``atoms`` at their (atoms, 3) ``positions``."""
+    square = "periodicdistance(x,y,z,x0,y0,z0)^2" if periodic else "(x-x0)^2+(y-y0)^2+(z-z0)^2"
+    force = openmm.CustomExternalForce(f"{stiffness / 2}*({square})")
+    for name in ("x0", "y0", "z0"):
+        force.addPerParticleParameter(name)
+    for atom, position in zip(atoms.tolist(), positions.tolist(), strict=True):
+        force.addParticle(atom, position)
+    return force
+
+
+def _distance_force(restraint: Restraint, solute: np.ndarray, periodic: bool) -> openmm.Force:
+    first, second, low, high, stiffness = restraint
+    energy = f"{stiffness / 2}*max(0,max({low}-r,r-{high}))^2; r=distance(g1,g2)"
+    force = openmm.CustomCentroidBondForce(2, energy)
+    force.addBond(
+        [force.addGroup(solute[list(g)].tolist(), [1.0] * len(g)) for g in (first, second)]
+    )
+    force.setUsesPeriodicBoundaryConditions(periodic)
+    return force
+
+
+def _resolve(given: RestraintSettings, topology: md.Topology, positions: np.ndarray) -> Restraint:
+    """Turn selections into atoms of the solute, and fill in a wall's defaults."""
+    first, second = (
+        select_atoms(topology, text) if text else None for text in (given.atoms, given.to)
+    )
+    high = given.distance if given.distance is not None else given.most
+    if given.kind == "wall":
+        structure = structure_of(topology)
+        if first is None:
+            if (residue := binding_residue(topology)) is None:
+                raise InputError("there is not just one ligand; select it with `atoms`")
+            first = structure.heavy_atoms([residue])
+        receptor = np.setdiff1d(structure.trace(structure.polymer), first)
+        if not len(receptor) and (second is None or high is None):
+            raise InputError("there is no receptor; give the wall `to` and `most`")
+        second = receptor if second is None else second
+        if high is None:
+            extent = np.linalg.norm(
+                positions[receptor] - positions[second].mean(axis=0), axis=1
+            ).max()
+            high = round(float(extent) + BULK_DISTANCE + _WALL_BULK_NM, 2)
+    assert first is not None
+    groups = (tuple(group.tolist()) if group is not None else () for group in (first, second))
+    low = given.distance if given.distance is not None else given.least
+    # No distance in a simulation comes near a kilometre, and JSON has no infinity.
+    return Restraint(*groups, low or 0.0, 1e12 if high is None else high, given.stiffness)
+
+
+def restrain(
+    system: openmm.System,
+    given: Sequence[RestraintSettings],
+    topology: md.Topology,
+    solute: np.ndarray,
+    start: Snapshot,
+) -> tuple[list[Restraint], list[str]]:
+    """Add a force for each restraint, and return the restraints and a sentence on each.
+
+    ``topology`` is that of the ``solute``, whose positions in ``start`` are held.
+    """
+    found, notes, periodic = [], [], start.box is not None
+    for number, one in enumerate(given, 1):
+        try:
+            found.append(restraint := _resolve(one, topology, start.positions[solute]))
+        except InputError as error:
+            raise InputError(f"system.restraints, number {number}: {error}") from None
+        first, second, low, high, stiffness = restraint
+        if second:
+            system.addForce(_distance_force(restraint, solute, periodic))
+            span = (
+                f"within {high:g}"
+                if not low
+                else f"beyond {low:g}"
+                if high > 1e9
+                else f"at {low:g} to {high:g}"
+            )
+            notes.append(
+                f"The centre of {len(first)} atoms is kept {span} nm of that of {len(second)}."
+            )
+            continue
+        atoms = solute[list(first)]
+        system.addForce(position_force(atoms, start.positions[atoms], stiffness, periodic))
+        notes.append(f"{len(first)} atoms are held at their places in the first structure.")
+        # Momentum is no longer conserved, and taking it out would cool the rest.
+        for index in reversed(range(system.getNumForces())):
+            if isinstance(system.getForce(index), openmm.CMMotionRemover):
+                system.removeForce(index)
+    return found, notes
