@@ -11,6 +11,8 @@ import mdtraj as md
 import numpy as np
 from scipy.spatial import KDTree
 
+from adaptive_fs.molecules.boxes import lengths_of
+
 N_LANDMARKS = 24
 # RMS over the landmarks. XTC's rounding of both frames gives 0.0006 nm.
 _SAME_FRAME_NM = 0.001
@@ -25,7 +27,9 @@ def landmarks(trajectory: md.Trajectory, atoms: np.ndarray) -> np.ndarray:
     if 3 * len(atoms) < N_LANDMARKS:
         return trajectory.xyz[:, atoms].reshape(len(trajectory), -1)
     ends = atoms[np.linspace(0, len(atoms) - 1, N_LANDMARKS).astype(int)]
-    return md.compute_distances(trajectory, np.c_[ends, np.roll(ends, N_LANDMARKS // 3)])
+    apart = trajectory.xyz[:, ends] - trajectory.xyz[:, np.roll(ends, N_LANDMARKS // 3)]
+    boxes = trajectory.unitcell_vectors
+    return lengths_of(apart, None if boxes is None else boxes[:, None])
 
 
 def _gaps(these: np.ndarray, those: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from adaptive_fs.analysis.features import FeatureRecipe, digest
 from adaptive_fs.analysis.solute import Solute
@@ -79,10 +79,10 @@ class Scanner:
         self, pieces: Sequence[Piece], entries: Sequence[str], pool: LocalPool
     ) -> Iterator[Scan]:
         """Read ``pieces`` in order, with the ``pool`` once it is clear that there is much to do."""
-        done = 0
+        done, libraries = 0, ThreadpoolController()
         for done, (piece, entry) in enumerate(zip(pieces, entries, strict=True), 1):
             began = time.process_time()
-            with threadpool_limits(1):
+            with libraries.limit(limits=1):
                 scan = self._scan(piece, entry)
             yield scan
             # The first also builds the featurizers' tables.

@@ -141,9 +141,12 @@ class Solute:
         xyz, boxes = self._own(frames.xyz[:1]), frames.boxes
         if boxes is None or self.periodic is not None:
             return boxes is not None and bool(self.periodic)
-        has_barostat = np.ptp(boxes, axis=0).max() > 1e-4
-        cell = self.file.crystal_cell
-        return bool(has_barostat or is_periodic(self.atoms, xyz[0], reduce_box(boxes[0]), cell))
+        if np.ptp(boxes, axis=0).max() > 1e-4:  # a barostat
+            return True
+        judged, box = _tools(self).judged_boxes, reduce_box(boxes[0])
+        if (key := box.tobytes()) not in judged:
+            judged[key] = bool(is_periodic(self.atoms, xyz[0], box, self.file.crystal_cell))
+        return judged[key]
 
     def _own(self, xyz: np.ndarray) -> np.ndarray:
         if (size := xyz.shape[1]) not in self.columns:
@@ -153,9 +156,7 @@ class Solute:
 
     def trajectory(self, frames: Frames, periodic: bool) -> md.Trajectory:
         """Return the solute in ``frames``, which is whole and gathered if they are ``periodic``."""
-        boxes = None
-        if periodic and frames.boxes is not None:
-            boxes = np.array([reduce_box(box) for box in frames.boxes])
+        boxes = reduce_box(frames.boxes) if periodic and frames.boxes is not None else None
         xyz = _tools(self).unwrap(self._own(frames.xyz), boxes)
         if self.system:
             own, xyz = xyz, frames.xyz.copy()
@@ -189,13 +190,14 @@ class _Tools(NamedTuple):
     topology: md.Topology
     unwrap: Unwrapper
     check: BondCheck
+    judged_boxes: dict[bytes, bool]
 
 
 @lru_cache(maxsize=2)
 def _tools(solute: Solute) -> _Tools:
     atoms, file = solute.atoms, solute.file
     check = BondCheck(atoms, file.positions if file.has_positions else None, file.box)
-    return _Tools((solute.system or atoms).to_mdtraj(), Unwrapper(atoms), check)
+    return _Tools((solute.system or atoms).to_mdtraj(), Unwrapper(atoms), check, {})
 
 
 def read_solute(

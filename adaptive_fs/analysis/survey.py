@@ -21,7 +21,7 @@ from adaptive_fs.molecules.ligands import binding_ligand
 from adaptive_fs.options import TIME
 from adaptive_fs.values import Features, Frame, History, Ligand, SegmentId, Start
 
-_MOST_BYTES_IN_MEMORY = 2**26
+_MOST_BYTES_IN_MEMORY = 2**24
 _MEND_SPACING = (
     "; thin the frames to one spacing or leave some out, or if the times in the files are wrong, "
     "add --ignore-times"

@@ -16,17 +16,18 @@ FURTHEST_NM = 1e5
 
 
 def reduce_box(box: np.ndarray) -> np.ndarray:
-    """Return the same lattice in the reduced form that OpenMM demands.
+    """Return the same (..., 3, 3) lattices in the reduced form that OpenMM demands.
 
     Octahedra and dodecahedra lie on the very edge of that form, so rounding in a file can push
     them over it. Such a box is nudged back, since other vectors would make its shape jump.
     """
     box = np.tril(np.asarray(box, dtype=np.float64))
     for row, column in ((2, 1), (2, 0), (1, 0)):
-        half = box[column, column] / 2
-        if abs(box[row, column]) > half * (1 + 1e-5):
-            box[row] -= box[column] * round(box[row, column] / box[column, column])
-        box[row, column] = np.clip(box[row, column], -half, half)
+        side = box[..., column, column]
+        steps = box[..., row, column] / side
+        steps = np.where(np.abs(steps) > (1 + 1e-5) / 2, np.rint(steps), 0)
+        box[..., row, :] -= box[..., column, :] * steps[..., None]
+        box[..., row, column] = np.clip(box[..., row, column], -side / 2, side / 2)
     return box
 
 
