@@ -131,7 +131,7 @@ def _runs(pieces: Sequence[Piece], origins: Sequence[SuggestedStart | None]) -> 
 def _described(top: Any, first: Piece) -> StructureFile:
     if top is None and isinstance(first, Path):
         top = first if suffix_of(first) in WITH_TOPOLOGY else None
-    elif top is None and len(first):
+    elif top is None and not isinstance(first, Path) and len(first):
         top = first.topology
     if isinstance(top, str | os.PathLike):
         return read_topology(FileFinder().find(os.fspath(top)))
