@@ -227,8 +227,8 @@ class _Mender:
 
         found = {
             " ".join(whole[end:start])
-            for _, end in places(first, gap.residue)
-            for start, _ in places(gap.residue, last)
+            for _, end in places(int(first), gap.residue)
+            for start, _ in places(gap.residue, int(last))
             if end < start
         }
         return found.pop() if len(found) == 1 else None

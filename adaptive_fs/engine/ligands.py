@@ -83,9 +83,12 @@ class Ligands:
                         f"{molecule.source}, and the pose in '{draft.path.name}'."
                     )
             for residue, posed in found.items():
-                identity = atoms.residue_name, atoms.residue_number, atoms.residue_code
-                chain = atoms.chain_name[atoms.residue_chain[residue]]
-                table = posed.table(*(column[residue].item() for column in identity), chain=chain)
+                table = posed.table(
+                    atoms.residue_name[residue],
+                    atoms.residue_number[residue],
+                    atoms.residue_code[residue],
+                    atoms.chain_name[atoms.residue_chain[residue]],
+                )
                 draft = draft.joined(table, posed.positions)
             draft, done = (
                 draft.without(np.isin(draft.atoms.atom_residue, list(found))),

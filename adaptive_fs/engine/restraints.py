@@ -64,10 +64,10 @@ def _resolve(given: RestraintSettings, topology: md.Topology, positions: np.ndar
             ).max()
             high = round(float(extent) + BULK_DISTANCE + _WALL_BULK_NM, 2)
     assert first is not None
-    groups = (tuple(group.tolist()) if group is not None else () for group in (first, second))
+    own, other = (() if group is None else tuple(group.tolist()) for group in (first, second))
     low = given.distance if given.distance is not None else given.least
     # No distance in a simulation comes near a kilometre, and JSON has no infinity.
-    return Restraint(*groups, low or 0.0, 1e12 if high is None else high, given.stiffness)
+    return Restraint(own, other, low or 0.0, 1e12 if high is None else high, given.stiffness)
 
 
 def restrain(
