@@ -7,7 +7,7 @@ import numpy as np
 from adaptive_fs.engine.blowup import BlowUp
 from adaptive_fs.engine.equilibration import equilibrate
 from adaptive_fs.engine.platforms import PlatformChoice
-from adaptive_fs.errors import InputError
+from adaptive_fs.errors import InputError, SimulationError
 from adaptive_fs.executors.heartbeat import heartbeat
 from adaptive_fs.randomness import stream
 from adaptive_fs.store.directory import CampaignDirectory, numbered
@@ -57,7 +57,8 @@ class Equilibration:
                     self._prepared, platform, self._index, self.state(), rng, steps, heartbeat
                 )
             except BlowUp as error:
-                raise InputError(
+                # With several GPUs the fault may be this one's, and the others get their turn.
+                raise (SimulationError if len(platform.devices) > 1 else InputError)(
                     f"{self} blew up ({error}); run again with another random_seed, or start anew "
                     "with a shorter dynamics.timestep or with system.minimise = true"
                 ) from None

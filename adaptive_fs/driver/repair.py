@@ -166,7 +166,8 @@ class _Repair:
             founded = committed.json(PHYSICS)
             files = inputs.lay_out(directory, founded.get("included", []), scratch / "inputs")
             table = {key: founded[key] for key in founded if key in Config.model_fields}
-            prepare_in_worker(validate(Config, table, files=files)).save(scratch)
+            config = validate(Config, table, files=files)
+            prepare_in_worker(config, founded.get("n_starts")).save(scratch)
             self._put_back(directory.system, scratch, committed.checksums)
         return _is_intact(directory.system)
 

@@ -40,7 +40,7 @@ def fit_timestep(timestep: float, sampling: SamplingSettings) -> float:
     return time / math.ceil(time / timestep)
 
 
-def _default_length(prepared: PreparedSystem) -> float:
+def default_length(prepared: PreparedSystem) -> float:
     return next(length for atoms, length in _DEFAULT_LENGTHS if len(prepared.solute) <= atoms)
 
 
@@ -59,12 +59,12 @@ def resolve_times(sampling: SamplingSettings, prepared: PreparedSystem) -> Sampl
         counts = range(fewest, min(total, _MOST_FRAMES) + 1)
         steps = total // next((count for count in counts if total % count == 0), total)
     else:
-        steps = max(round(_default_length(prepared) / _DEFAULT_FRAMES / timestep), 1)
+        steps = max(round(default_length(prepared) / _DEFAULT_FRAMES / timestep), 1)
     interval = steps * timestep
     if sampling.length:
         frames = _count(sampling.length, interval, "length", "frame interval")
     else:
-        frames = max(round(_default_length(prepared) / interval), _DEFAULT_FRAMES // 10)
+        frames = max(round(default_length(prepared) / interval), _DEFAULT_FRAMES // 10)
     if frames > _MOST_FRAMES:
         raise InputError(
             f"sampling: a segment would have {frames:,} frames, and the limit is "

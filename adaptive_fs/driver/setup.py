@@ -33,7 +33,7 @@ PHYSICS = "physics.json"
 _DEFAULT_EPOCHS = 20
 
 
-def prepare_in_worker(config: Config) -> PreparedSystem:
+def prepare_in_worker(config: Config, n_starts: int | None = None) -> PreparedSystem:
     """Build the system in its own process, where OpenMM's threads and GPU are under control."""
     with LocalPool(1, config.execution.threads or 1) as pool:
         arguments = (
@@ -41,7 +41,7 @@ def prepare_in_worker(config: Config) -> PreparedSystem:
             config.dynamics,
             config.random_seed,
             config.execution.local_platform,
-            config.sampling.walkers,
+            n_starts or config.sampling.walkers,
         )
         prepared = pool.submit(prepare_system, *arguments).result()
     timestep = fit_timestep(prepared.timestep, config.sampling)
@@ -213,5 +213,6 @@ class Setup(Stages):
             "resolved_dynamics": self._resolved_dynamics(),
             "included": physics.name_includes(self.config.system, self.files),
             "random_seed": self.config.random_seed,
+            "n_starts": len(self.prepared.structures),
             "format": FORMAT,
         }

@@ -13,6 +13,7 @@ from adaptive_fs.analysis.features import FeatureRecipe, SegmentFeatures
 from adaptive_fs.driver.equilibration import Equilibration
 from adaptive_fs.engine.dynamics import BlowUp, Part, run_part
 from adaptive_fs.engine.platforms import PlatformChoice
+from adaptive_fs.errors import SimulationError
 from adaptive_fs.executors.heartbeat import heartbeat
 from adaptive_fs.kinetics.coordinates import measure_coordinate
 from adaptive_fs.randomness import stream
@@ -91,6 +92,9 @@ class Walker:
                 segments.commit_failure(
                     self._failure(number, attempt), diagnostic | failure.diagnostic
                 )
+                # A faulty GPU shows as a blow-up too, so the next attempt belongs on another.
+                if attempt < allowed and len(self.platform.devices) > 1:
+                    raise SimulationError(f"a walker blew up on it ({failure})") from None
 
     def _failure(self, number: int, attempt: int) -> Path:
         return segments.failure_file(self.directory, self.id, number, attempt)

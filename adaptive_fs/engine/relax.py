@@ -1,6 +1,7 @@
 """Checking starting structures, and minimising them as far as is needed or asked."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import openmm
@@ -126,6 +127,12 @@ def minimise(
                 break
     except openmm.OpenMMException as error:
         if not is_explosion(error):
+            if others := platform.devices[1:]:
+                properties = platform.properties | {"DeviceIndex": str(others[0])}
+                other = replace(platform, properties=properties, devices=others)
+                return minimise(
+                    prepared, other, start, name, fully=fully, at_all_events=at_all_events
+                )
             raise InputError(
                 f"the {platform.name} platform could not minimise '{name}' ({one_line(error)}); "
                 "mend that, or choose another in execution.platform"

@@ -15,7 +15,8 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Any, Self
 
@@ -25,6 +26,7 @@ from adaptive_fs.errors import AdaptiveFSError, SimulationError
 log = logging.getLogger(__name__)
 
 _FIRST_REST_SECONDS, _LONGEST_REST_SECONDS = 10.0, 3600.0
+_SECONDS_TO_DIE = 30.0
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -44,6 +46,7 @@ class _Task:
     args: tuple[Any, ...]
     patience: float | None
     future: Future[Any]
+    failed_on: set[int] = field(default_factory=set)
 
 
 @dataclass
@@ -92,7 +95,9 @@ class _Worker:
 
     def close(self) -> None:
         self.process.kill()
-        self.process.communicate()
+        # A process that is stuck in a GPU's driver survives even that.
+        with suppress(subprocess.TimeoutExpired):
+            self.process.communicate(timeout=_SECONDS_TO_DIE)
         self.connection.close()
 
 
@@ -168,7 +173,9 @@ class LocalPool:
                 self._retire(slot)
             if isinstance(value, SimulationError | WorkerLost):
                 self._retire(slot)  # a failed GPU stays failed for its process
-                if self._rest(device, value):
+                task.failed_on.add(slot % len(self._devices))
+                # What fails on two devices is at fault itself.
+                if len(task.failed_on) < 2 and self._rest(device, value):
                     self._tasks.put(entry)
                     continue
             if kind == "error":

@@ -60,8 +60,13 @@ def fork(
 
     last_run: dict[str, Any] = source.read_last_run() | {"stopped": None}
     if plans:  # the settings of that time, not those that the source has since moved on to
-        execution = last_run.get("settings", {}).get("execution", {})
-        last_run["settings"] = run_settings(plans[-1].settings, status["epochs"], execution)
+        latest = last_run.get("settings", {})
+        then = run_settings(plans[-1].settings, status["epochs"], latest.get("execution", {}))
+        # A plan spells these out, and the fork would take them for the user's own wish.
+        for key in ("frame_interval", "whole_interval"):
+            if latest and not latest.get("sampling", {}).get(key):
+                then["sampling"][key] = None
+        last_run["settings"] = then
     last_run["source_seed"] = None
     if not same_seed and (settings := last_run.get("settings")):
         last_run["source_seed"] = settings["random_seed"]

@@ -66,6 +66,16 @@ def test_a_trial_does_not_fix_the_frame_interval(bare, tmp_path, caplog):
     longer = Campaign.create(bare, full.path, {"sampling.length": "100 ps"})
     assert (longer.frame_interval, len(longer.segments())) == (full.frame_interval, 6)
     assert "5 times the disk" in caplog.text
+    far_longer = Campaign.create(bare, full.path, {"sampling.length": "10 ns"})
+    assert (far_longer.frame_interval, len(far_longer.segments())) == (full.frame_interval, 6)
+
+
+def test_nor_does_a_fork_of_a_trial(bare, tmp_path):
+    trial = Campaign.create(
+        bare, tmp_path / "out", {"sampling.epochs": 1, "sampling.length": "1 ps"}
+    )
+    fork = trial.run().fork(tmp_path / "fork").run({"sampling.length": "20 ps"})
+    assert fork.frame_interval == pytest.approx(0.2)
 
 
 def test_what_was_built_is_equilibrated_on_a_worker_and_resumably(bare, tmp_path, monkeypatch):

@@ -21,6 +21,7 @@ from adaptive_fs.engine import gpus, platforms, relax
 from adaptive_fs.engine.contexts import new_context, place
 from adaptive_fs.engine.platforms import PlatformChoice
 from adaptive_fs.errors import InputError
+from adaptive_fs.executors.local import LocalPool, WorkerLost
 from adaptive_fs.store.directory import CampaignDirectory
 
 STAND_IN = Path(__file__).with_name("stand_in")
@@ -129,6 +130,27 @@ def test_the_other_gpus_go_on_when_one_fails(machine, finished, reference, outco
     fork.run({"execution.platform": "CUDA", "execution.workers": 2})
     assert "take over from GPU 1" in caplog.text and "LAUNCH_FAILED" in caplog.text
     assert outcome(fork.path)[0] == outcome(reference.path)[0]
+
+
+def test_a_gpu_that_gives_nan_costs_no_segment(machine, finished, reference, caplog):
+    fork = Campaign.open(finished).fork(finished.with_name("fork"), 3, same_seed=True)
+    machine(None, None, garbling=[1])
+    fork.run({"execution.platform": "CUDA", "execution.workers": 2})
+    assert "take over from GPU 1" in caplog.text and "blew up" in caplog.text
+    assert len(fork.segments()) == len(reference.segments())
+
+
+def test_work_that_fails_on_two_gpus_is_not_passed_round_for_ever():
+    with LocalPool(4, 1, gpus.worker_environments([0, 1, 2, 3], 1)) as pool:
+        assert isinstance(pool.submit(os._exit, 3).exception(timeout=60), WorkerLost)
+        assert sum(device.rest_left > 0 for device in pool._devices) == 1
+
+
+def test_minimising_moves_on_from_a_gpu_that_fails(machine, prepared):
+    machine(None, None, failing=[0])
+    start, two = prepared.structures[0], replace(ON_GPU, devices=[0, 1])
+    found = relax.minimise(prepared, two, start, "a.pdb", fully=True, at_all_events=True)
+    assert np.abs(found.positions - start.positions).max() > 0.001
 
 
 def test_a_triclinic_start_may_follow_a_rectangular_one(machine, prepared):

@@ -1,7 +1,8 @@
 """Gives OpenMM a GPU platform that Reference runs, in any process with STAND_IN_GPUS set.
 
 That variable names a JSON file. It holds the ``platform``, and for each of its ``devices`` the
-error that opening it gives, or null. A device in ``failing`` opens, but cannot run a real system.
+error that opening it gives, or null. A device in ``failing`` opens, but cannot run a real system,
+and one in ``garbling`` gives NaN.
 The messages and the rule on boxes are those of OpenMM 8.6's CUDA plugin.
 """
 
@@ -29,7 +30,7 @@ def install(setattr=setattr):
 
     class Context(real_context):
         def __init__(self, system, integrator, platform, properties=()):
-            self.is_rectangular = False
+            self.is_rectangular = self.garbles = False
             if isinstance(platform, Platform):
                 self.open(system, dict(properties))
                 platform, properties = real_platform("Reference"), {}
@@ -43,11 +44,17 @@ def install(setattr=setattr):
                 raise openmm.OpenMMException(found["devices"][index])
             if system.getNumParticles() > 1 and index in found.get("failing", ()):
                 raise openmm.OpenMMException("Error invoking kernel: CUDA_ERROR_LAUNCH_FAILED")
+            self.garbles = system.getNumParticles() > 1 and index in found.get("garbling", ())
             names = found.get("names", ["Large"] * len(found["devices"]))
             self.properties = properties | {"DeviceName": names[index], "OpenCLPlatformIndex": "0"}
             self.properties["OpenCLPlatformName"] = found.get("vendor", "NVIDIA CUDA")
             _, b, c = system.getDefaultPeriodicBoxVectors()
             self.is_rectangular = not (b.x or c.x or c.y)
+
+        def getState(self, *wanted, **named):
+            if self.garbles:
+                raise openmm.OpenMMException("Particle coordinate is NaN.")
+            return super().getState(*wanted, **named)
 
         def setPeriodicBoxVectors(self, a, b, c):
             if self.is_rectangular and (b[0] or c[0] or c[1]):
