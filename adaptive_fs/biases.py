@@ -44,12 +44,16 @@ Definition = Distance | Torsion | Contacts
 
 @dataclass(frozen=True)
 class Term:
-    """``coefficient`` times the feature ``name``, or times its logarithm."""
+    """``coefficient`` times the feature ``name``, or times its logarithm.
+
+    A distance counts as ``most`` wherever it is longer.
+    """
 
     name: str
     definition: Definition
     coefficient: float = 1.0
     logarithm: bool = False
+    most: float | None = None
 
 
 @dataclass(frozen=True)

@@ -170,6 +170,7 @@ class History:
     start may be missing from ``segments``, if that segment was set aside. ``definitions`` says
     what those features are that can be made forces. ``probes`` has what each probe recorded, as
     (frame intervals, per_frame, coordinates); an interval's last values are those of its end.
+    ``reach`` is the longest distance (nm) through the box that a force can act on, if any is.
     """
 
     names: Sequence[str]
@@ -184,6 +185,7 @@ class History:
     trajectories: Sequence[md.Trajectory] | None = None
     steps_per_frame: int = 1
     probes: Mapping[SegmentId, np.ndarray] = field(default_factory=dict)
+    reach: float | None = None
 
     def unbiased(self) -> History:
         """Return the history without its biased segments."""

@@ -12,6 +12,7 @@ from scipy.spatial.distance import cdist
 from adaptive_fs.analysis.features import FeatureArrays, SegmentFeatures
 from adaptive_fs.biases import Definition
 from adaptive_fs.kinetics.sites import ligand_of
+from adaptive_fs.molecules.boxes import reach_of_images
 from adaptive_fs.store.frames import read_probe, read_solute, read_trajectory
 from adaptive_fs.store.segments import Segment
 from adaptive_fs.store.system import PreparedSystem
@@ -65,6 +66,7 @@ class GrowingHistory:
             self._startable[position] = frames[(frames != origin.frame) | (frames == frames[-1])]
 
     def view(self) -> History:
+        reaches = (reach_of_images(structure.box) for structure in self._prepared.structures)
         """Return the segments so far; later additions do not change it."""
         return History(
             names=list(self._arrays.names),
@@ -79,6 +81,7 @@ class GrowingHistory:
             trajectories=LazySequence(len(self), self._trajectory),
             steps_per_frame=round(self._features.frame_interval / self._prepared.timestep),
             probes=dict(self._probes),
+            reach=min(filter(None, reaches), default=None),
         )
 
     def _trajectory(self, position: int) -> md.Trajectory:

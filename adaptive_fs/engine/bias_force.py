@@ -39,7 +39,7 @@ def _summands(terms: Sequence[Term], atoms: list[int]) -> list[openmm.Force]:
         definition = term.definition
         if isinstance(definition, Distance):
             kinds.setdefault(
-                (definition.periodic, term.logarithm, _is_pair(definition)), []
+                (definition.periodic, term.logarithm, term.most, _is_pair(definition)), []
             ).append(term)
         elif isinstance(definition, Torsion):
             kinds.setdefault(definition.part, []).append(term)
@@ -57,9 +57,14 @@ def _is_pair(distance: Distance) -> bool:
     return len(distance.first) == len(distance.second) == 1
 
 
+def _of_length(term: Term, length: str) -> str:
+    length = f"min({length},{term.most!r})" if term.most else length
+    return f"coefficient*log({length})" if term.logarithm else f"coefficient*{length}"
+
+
 def _pairs(terms: list[Term], atoms: list[int]) -> openmm.Force:
     """Distances between single atoms, which cost far less as bonds than between centroids."""
-    force = openmm.CustomBondForce(f"coefficient*{'log(r)' if terms[0].logarithm else 'r'}")
+    force = openmm.CustomBondForce(_of_length(terms[0], "r"))
     force.addPerBondParameter("coefficient")
     for term in terms:
         distance = cast(Distance, term.definition)
@@ -69,8 +74,7 @@ def _pairs(terms: list[Term], atoms: list[int]) -> openmm.Force:
 
 
 def _distances(terms: list[Term], atoms: list[int]) -> openmm.Force:
-    length = "log(distance(g1,g2))" if terms[0].logarithm else "distance(g1,g2)"
-    force, groups = openmm.CustomCentroidBondForce(2, f"coefficient*{length}"), {}
+    force, groups = openmm.CustomCentroidBondForce(2, _of_length(terms[0], "distance(g1,g2)")), {}
     force.addPerBondParameter("coefficient")
     for term in terms:
         distance = cast(Distance, term.definition)

@@ -13,7 +13,8 @@ from adaptive_fs.engine.chirality import mirror_d_residues
 from adaptive_fs.engine.draft import Draft
 from adaptive_fs.engine.ligands import Ligands
 from adaptive_fs.engine.medium import Medium, choose_solvent, is_packed
-from adaptive_fs.engine.settings import SystemSettings
+from adaptive_fs.engine.restraints import wall_around
+from adaptive_fs.engine.settings import RestraintSettings, SystemSettings
 from adaptive_fs.errors import InputError
 from adaptive_fs.molecules import openmm_private
 from adaptive_fs.molecules.files import (
@@ -114,7 +115,8 @@ class _Builder:
         notes += ligands.parameterise(self._forcefield, settings, self._medium.is_charmm)
         for number, draft in enumerate(drafts):
             modelling.refuse_beads(draft)
-            draft, self._free, matched = ligands.match(draft)
+            draft = draft.across_false_ends()
+            draft, self._free, matched = ligands.match(draft, settings.drop or [])
             drafts[number], mended = deposited.mend(draft, settings, self._forcefield, self._rng)
             notes += [note for note in [*matched, *mended] if note not in notes]
         if self._free and drafts[0].box is not None:
@@ -125,13 +127,24 @@ class _Builder:
         for number, (atoms, positions) in product(range(len(drafts)), self._free):
             draft = drafts[number]
             pose = placement.free_pose(
-                positions, draft.positions, positions[:0], self._box, self._rng
+                positions, draft.positions, positions[:0], self._room, self._rng
             )
             drafts[number] = draft.joined(atoms, pose)
 
+    @property
+    def _walls(self) -> list[RestraintSettings]:
+        return [one for one in self._settings.restraints or [] if one.kind == "wall"]
+
+    @cached_property
+    def _room(self) -> placement.Room:
+        draft = self._drafts[0]
+        found = [wall_around(w, draft.atoms.to_mdtraj(), draft.positions) for w in self._walls]
+        walls = [(draft.positions[atoms].mean(axis=0), radius) for atoms, radius in found]
+        return placement.Room(self._box, walls)
+
     @cached_property
     def _box(self) -> np.ndarray:
-        """The (3, 3) box to place free ligands in, and to fill with water."""
+        """The (3, 3) box to place free ligands in, and to fill with water. A wall needs a cube."""
         settings, drafts, stated = self._settings, self._drafts, self._structures[0].box
         points = [draft.positions for draft in drafts]
         if settings.box and stated is not None:
@@ -142,7 +155,9 @@ class _Builder:
             return stated
         # The hydrogens that are yet to come stand this far (nm) out.
         margin = 0.1 * any((draft.atoms.atom_number == 1).mean() < 0.1 for draft in drafts)
-        box = placement.box_around(points, settings.padding + margin, self._medium.cutoff or 0)
+        box = placement.box_around(
+            points, settings.padding + margin, self._medium.cutoff or 0, bool(self._walls)
+        )
         if self._is_binding and settings.padding == SystemSettings.model_fields["padding"].default:
             return placement.with_bulk(box, points[0][_alpha_carbons(drafts[0].atoms)])
         return box
@@ -172,8 +187,9 @@ class _Builder:
         free = [np.arange(*pair) for pair in pairwise(ends + self._n_solute - ends[-1])]
         if free and len(self._structures) == 1:
             poses = placement.spare_poses(
-                first, free, self._n_solute, self._box, n_starts - 1, self._rng
+                first, free, self._n_solute, self._room, n_starts - 1, self._rng
             )
+            notes.append(f"The ligand starts in {len(poses) + 1} different places.")
         topology = first.topology
         for modeller, structure in zip(self._modellers, self._structures, strict=True):
             structure.positions = modelling.in_order_of(topology, modeller, structure.path)

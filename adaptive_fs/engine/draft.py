@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from adaptive_fs.molecules.elements import METALS
 from adaptive_fs.molecules.names import AMINO_ACIDS, BASE_LETTERS, CAPS, END_CAPS, TERMINAL_OXYGENS
 from adaptive_fs.molecules.topology import TopologyTable
 
@@ -68,9 +69,13 @@ class Draft:
 
     @property
     def links(self) -> np.ndarray:
-        """The (links, 2) bonds between residues, the lower atom first."""
-        bonds = self.atoms.bonds
-        return np.sort(bonds[np.ptp(self.atoms.atom_residue[bonds], axis=1) > 0])
+        """The (links, 2) bonds between residues, the lower atom first, but for holds on an ion."""
+        atoms = self.atoms
+        is_ion = (
+            METALS[atoms.atom_number] & (np.bincount(atoms.atom_residue) == 1)[atoms.atom_residue]
+        )
+        bonds = atoms.bonds[~is_ion[atoms.bonds].any(axis=1)]
+        return np.sort(bonds[np.ptp(atoms.atom_residue[bonds], axis=1) > 0])
 
     @property
     def is_polymer(self) -> np.ndarray:
@@ -99,6 +104,20 @@ class Draft:
                 if all(map(len, ends)):
                     found.append(Gap(int(residue), int(ends[0][0]), int(ends[1][0])))
         return found
+
+    def across_false_ends(self) -> Self:
+        """Rejoin a chain where a TER record marks a gap: its name goes on, and its numbers jump."""
+        atoms = self.atoms
+        names, starts = (
+            atoms.chain_name[atoms.residue_chain],
+            np.diff(atoms.residue_chain, prepend=-1) > 0,
+        )
+        is_amino_acid = np.isin(atoms.residue_name, [*AMINO_ACIDS])
+        is_open = is_amino_acid & ~atoms.residues_with(*TERMINAL_OXYGENS)
+        goes_on = (names[1:] == names[:-1]) & (np.diff(atoms.residue_number) > 1)
+        starts[1:] &= ~(goes_on & is_open[:-1] & is_amino_acid[1:])
+        rejoined = replace(atoms, residue_chain=np.cumsum(starts) - 1, chain_name=names[starts])
+        return replace(self, atoms=rejoined)
 
     def with_chain_ends(self) -> TopologyTable:
         """End a chain wherever its molecule ends, as OpenMM's tools need. A gap is no end."""

@@ -64,7 +64,7 @@ class Ligands:
     listed: list["SmallMolecule"]
     structures: list["SmallMolecule"]
 
-    def match(self, draft: Draft) -> tuple[Draft, list[FreeLigand], list[str]]:
+    def match(self, draft: Draft, dropped: list[str]) -> tuple[Draft, list[FreeLigand], list[str]]:
         """Replace the residues that have a ligand's graph. Return the other ligands, and notes."""
         free, notes, done = list[FreeLigand](), [], 0
         for molecule in self.listed:
@@ -74,7 +74,9 @@ class Ligands:
             is_alike = np.bincount(atoms.atom_residue, is_heavy) == size
             is_alike[atoms.atom_residue[draft.links[is_heavy[draft.links].all(axis=1)]]] = False
             is_alike[len(is_alike) - done :] = False
-            for residue in np.flatnonzero(is_alike & (atoms.residue_name != "HOH")).tolist():
+            for residue in np.flatnonzero(
+                is_alike & ~np.isin(np.char.upper(atoms.residue_name), ["HOH", *dropped])
+            ).tolist():
                 own = np.flatnonzero((atoms.atom_residue == residue) & is_heavy)
                 if posed := molecule.posed_as(atoms.subset(own), draft.positions[own]):
                     found[residue] = posed
@@ -99,7 +101,7 @@ class Ligands:
                 free.append(FreeLigand(molecule.table(name, len(free) + 1), molecule.positions))
                 notes.append(
                     f"No residue of '{draft.path.name}' matches {molecule.source}, so it is placed "
-                    f"in the solvent as {name}, differently for each start."
+                    f"in the solvent as {name}."
                 )
         return draft, free, notes
 

@@ -88,6 +88,8 @@ def prepare_system(
 
     The result repeats exactly unless a GPU or several threads did the minimising.
     """
+    if dynamics.ensemble == "nvt" and system.solvent in (None, "explicit"):
+        n_starts = 1  # only a barostat closes the bubbles that the other poses leave
     assembly = assemble(system, stream(random_seed, 0, "modelling"), min(n_starts, _MOST_POSES))
     names = [path.name for path in system.structure]
     relax.check_geometry(assembly.system, assembly.atoms, names, assembly.structures)

@@ -1,5 +1,6 @@
 """Adds the restraints of the config to a System."""
 
+import math
 from collections.abc import Sequence
 
 import mdtraj as md
@@ -9,6 +10,7 @@ import openmm
 from adaptive_fs.engine.settings import RestraintSettings
 from adaptive_fs.errors import InputError
 from adaptive_fs.kinetics.sites import BULK_DISTANCE
+from adaptive_fs.molecules.boxes import lengths_of, reach_of_images
 from adaptive_fs.molecules.ligands import binding_residue
 from adaptive_fs.molecules.residues import structure_of
 from adaptive_fs.molecules.selections import select_atoms
@@ -16,6 +18,10 @@ from adaptive_fs.values import Restraint, Snapshot
 
 _WALL_BULK_NM = 0.6
 """The depth of the bulk that a wall leaves all round the receptor, by default."""
+_ANY = 1e12
+"""In nm. It stands for no limit, since JSON has no infinity."""
+_HIGHEST_CLIMB = 30.0
+"""In kJ/mol: no walker gets further up a restraint than this."""
 
 
 def position_force(
@@ -42,6 +48,21 @@ def _distance_force(restraint: Restraint, solute: np.ndarray, periodic: bool) ->
     return force
 
 
+def wall_around(
+    given: RestraintSettings, topology: md.Topology, positions: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Return the atoms on whose centre a wall is centred, and its radius in nm."""
+    structure = structure_of(topology)
+    receptor = structure.trace(structure.polymer)
+    if not (len(receptor) or (given.to and given.most)):
+        raise InputError("there is no receptor; give the wall `to` and `most`")
+    atoms = select_atoms(topology, given.to) if given.to else receptor
+    extent = np.linalg.norm(positions[receptor] - positions[atoms].mean(axis=0), axis=1).max(
+        initial=0
+    )
+    return atoms, given.most or round(float(extent) + BULK_DISTANCE + _WALL_BULK_NM, 2)
+
+
 def _resolve(given: RestraintSettings, topology: md.Topology, positions: np.ndarray) -> Restraint:
     """Turn selections into atoms of the solute, and fill in a wall's defaults."""
     first, second = (
@@ -49,25 +70,29 @@ def _resolve(given: RestraintSettings, topology: md.Topology, positions: np.ndar
     )
     high = given.distance if given.distance is not None else given.most
     if given.kind == "wall":
-        structure = structure_of(topology)
         if first is None:
             if (residue := binding_residue(topology)) is None:
                 raise InputError("there is not just one ligand; select it with `atoms`")
-            first = structure.heavy_atoms([residue])
-        receptor = np.setdiff1d(structure.trace(structure.polymer), first)
-        if not len(receptor) and (second is None or high is None):
-            raise InputError("there is no receptor; give the wall `to` and `most`")
-        second = receptor if second is None else second
-        if high is None:
-            extent = np.linalg.norm(
-                positions[receptor] - positions[second].mean(axis=0), axis=1
-            ).max()
-            high = round(float(extent) + BULK_DISTANCE + _WALL_BULK_NM, 2)
-    assert first is not None
+            first = structure_of(topology).heavy_atoms([residue])
+        second, high = wall_around(given, topology, positions)
     own, other = (() if group is None else tuple(group.tolist()) for group in (first, second))
     low = given.distance if given.distance is not None else given.least
-    # No distance in a simulation comes near a kilometre, and JSON has no infinity.
-    return Restraint(own, other, low or 0.0, 1e12 if high is None else high, given.stiffness)
+    return Restraint(own, other, low or 0.0, _ANY if high is None else high, given.stiffness)
+
+
+def _check_span(
+    restraint: Restraint, is_wall: bool, xyz: np.ndarray, box: np.ndarray | None
+) -> None:
+    first, second, low, high, stiffness = restraint
+    longest = (low if high == _ANY else high) + math.sqrt(2 * _HIGHEST_CLIMB / stiffness)
+    if (reach := reach_of_images(box)) and longest > reach:
+        raise InputError(
+            f"it acts up to {longest:.2f} nm, but in this skewed box OpenMM finds the nearest "
+            f"image only up to {reach:.2f} nm; shorten or stiffen it, or use a rectangular box"
+        )
+    apart = float(lengths_of(xyz[list(first)].mean(axis=0) - xyz[list(second)].mean(axis=0), box))
+    if is_wall and apart > longest:
+        raise InputError(f"the ligand starts {apart:.2f} nm away, outside the wall; raise `most`")
 
 
 def restrain(
@@ -85,20 +110,16 @@ def restrain(
     for number, one in enumerate(given, 1):
         try:
             found.append(restraint := _resolve(one, topology, start.positions[solute]))
+            if restraint.second:
+                _check_span(restraint, one.kind == "wall", start.positions[solute], start.box)
         except InputError as error:
             raise InputError(f"system.restraints, number {number}: {error}") from None
         first, second, low, high, stiffness = restraint
         if second:
             system.addForce(_distance_force(restraint, solute, periodic))
-            span = (
-                f"within {high:g}"
-                if not low
-                else f"beyond {low:g}"
-                if high > 1e9
-                else f"at {low:g} to {high:g}"
-            )
+            span = f"beyond {low:g}" if high == _ANY else f"{low:g} to {high:g}"
             notes.append(
-                f"The centre of {len(first)} atoms is kept {span} nm of that of {len(second)}."
+                f"The centre of {len(first)} atoms is kept {span} nm from that of {len(second)}."
             )
             continue
         atoms = solute[list(first)]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from adaptive_fs.kinetics.model import TestedModel
 from adaptive_fs.kinetics.problem import EstimationProblem, Model
 from adaptive_fs.kinetics.sites import SITE_RADIUS, beyond
 from adaptive_fs.kinetics.support import Interval, withheld
@@ -64,7 +65,8 @@ def estimate_binding(problem: EstimationProblem, model: Model) -> Binding:
     if ligand.is_cut_off:
         reason = "a wall closes some of the ways in and out; leave out its `to` and `most`"
         return Binding.unknown(reason)._replace(free_energy=energy, state=0)
-    on_rate = search.times(_PICOSECOND * molar * (in_bulk or 1)).inverse()
+    waiting = model.time_in_bulk() if isinstance(model, TestedModel) else None
+    on_rate = (waiting or search.times(in_bulk or 1)).times(_PICOSECOND * molar).inverse()
     off_rate = model.passage_time(site, bulk).times(_PICOSECOND).inverse()
     return Binding(energy, on_rate, off_rate, 0)
 

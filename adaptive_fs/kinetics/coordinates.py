@@ -36,6 +36,7 @@ def _evaluate(
         halves = features([replace(angle, part="sin"), replace(angle, part="cos")])
         return np.arctan2(*halves.T.astype(float))
     values, logged = features([term.definition for term in terms]), [t.logarithm for t in terms]
+    np.minimum(values, np.array([t.most or np.inf for t in terms], values.dtype), out=values)
     values[:, logged] = np.log(values[:, logged])
     return values @ np.array([term.coefficient for term in terms])
 

@@ -107,6 +107,10 @@ class Counting:
         exits = self.events[sources].sum() - self.events[sources][:, sources].sum()
         return Stays(float(self._times[0, sources].sum()), int(min(entries, exits)))
 
+    def rows_after(self, state: int) -> np.ndarray:
+        """Return the rows that count toward a state's time: it was the core last visited."""
+        return self.paths.rows[self._watched[self._passages.last[self._watched] == state]]
+
     def departures(self, sources: np.ndarray, labels: np.ndarray) -> Stays:
         """Like ``stays``, but a path that ends on the side of another state counts as gone."""
         paths, others = self.paths, np.setdiff1d(np.arange(self._size), sources)

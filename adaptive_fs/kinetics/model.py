@@ -27,6 +27,7 @@ from adaptive_fs.kinetics.umbrella import Umbrella
 _BEARING = 0.05
 # Halves that differ by less (kT) are within the error of any answer, however surely they differ.
 _NEGLIGIBLE = 0.5
+_AT_ONCE = 1e6
 _MEND_UNBIASED = "run on, with biased walkers or longer segments"
 
 
@@ -190,6 +191,24 @@ class TestedModel:
         cores = np.where((cores < 0) & (between >= 0), self._size + between, cores)
         return self._problem.count(cores, self._size + between.max() + 1)
 
+    def time_in_bulk(self) -> Interval | None:
+        """Return the ps that a ligand spends in the bulk on its way to bind by intermediates.
+
+        That is what an on rate needs, and short runs' weights do not give it. It is None where no
+        intermediates are counted.
+        """
+        cores = self._partition.cores
+        if self._umbrella or not (counting := self._through_intermediates(cores)):
+            return None
+        if not (search := self.passage_time(cores == 1, cores == 0)).known:
+            return withheld(str(search.reason), 0)
+        # The mean time in one state of a chain is the passage time, were the others left at once.
+        rates = counting.rates.copy()
+        rates[:, self._size :] *= _AT_ONCE
+        logs = self._mean_time(rates, np.array([1]), np.array([0]))
+        in_bulk = np.mean(cores[counting.rows_after(1)] == 1)
+        return _time(logs + np.log(in_bulk), counting.paths.n_units, 0)
+
     def _states_like(self, chosen: np.ndarray) -> np.ndarray:
         """Return the states in whose cores walkers are often among the ``chosen`` frames."""
         cores = self._partition.cores
@@ -222,8 +241,11 @@ class TestedModel:
             return withheld(f"{reason}; {_MEND_UNBIASED}", low)
         others = np.setdiff1d(np.arange(len(counting.events)), targets)
         unweighed = self._travel_doubt(sources) if len(sources) > 1 else None
+        # The few bindings from an intermediate must not drown among the other passages.
+        each = map(counting.doubt, others[others >= max(self._size, 2), None])
         if (
             doubt := counting.doubt(others)
+            or next(filter(None, each), None)
             or counting.recrossing(others[others < max(self._size, 2)])
             or unweighed
         ):

@@ -11,6 +11,8 @@ LEAST_BOX_NM = 0.2
 """Many programs write a cell of 1 Å, or of zeros, to mean that there is none."""
 DUMMY_BOX_NM = 2.0
 """The side of OpenMM's default cube, which reporters write for a system that is not periodic."""
+_LEAST_SHRUNK = 0.93
+"""A barostat takes about 3% off each side of a box of newly added water."""
 FURTHEST_NM = 1e5
 """A coordinate beyond this has blown up. XTC stores NaN as a finite 2e6 nm."""
 
@@ -67,6 +69,16 @@ def lengths_of(displacements: np.ndarray, box: np.ndarray | None) -> np.ndarray:
     if box is not None:
         displacements = displacements - lattice_part(displacements, box)
     return np.sqrt(np.einsum("...i,...i", displacements, displacements))
+
+
+def reach_of_images(box: np.ndarray | None) -> float | None:
+    """Return the distance (nm) up to which OpenMM is sure to find the nearest image; None for any.
+
+    In a skewed (3, 3) box it takes one vector off at a time, so further out a distance can jump.
+    """
+    if box is None or np.allclose(box, np.diag(box.diagonal()), atol=1e-6):
+        return None
+    return round(_LEAST_SHRUNK * float(box.diagonal().min()) / 2, 3)
 
 
 def distances_to(

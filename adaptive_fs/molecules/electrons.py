@@ -100,15 +100,17 @@ def _states(molecule: Molecule, atom: int) -> list[tuple[int, int, float]]:
     return states
 
 
-def _pi_cost(molecule: Molecule, first: int, second: int) -> float:
+def _pi_cost(molecule: Molecule, first: int, second: int, by_length: bool) -> float:
     """Return the cost of a π bond. Length tells a quinone from a dianion with the same atoms."""
     pair = tuple(sorted(molecule.atomic_numbers[[first, second]].tolist()))
     excess = molecule.distances[first, second] - _LONGEST_DOUBLE_BOND_NM.get(pair, np.inf)
     # The bonus prefers a nitro group to two oxide ions on a nitrogen, which has as many charges.
-    return 2.5 * np.clip(excess / _FADE_NM, 0, 1) - (0.6 if pair == (7, 8) else 0)
+    return 2.5 * by_length * np.clip(excess / _FADE_NM, 0, 1) - (0.6 if pair == (7, 8) else 0)
 
 
-def _lewis(molecule: Molecule, least: float = -np.inf, most: float = np.inf) -> _Lewis | None:
+def _lewis(
+    molecule: Molecule, least: float = -np.inf, most: float = np.inf, by_length: bool = True
+) -> _Lewis | None:
     """Return the likeliest closed-shell structure with a total charge in this range, if any.
 
     An integer program picks one state for each atom, and 0 to 2 π bonds for each bond.
@@ -121,7 +123,7 @@ def _lewis(molecule: Molecule, least: float = -np.inf, most: float = np.inf) -> 
     touches = (bonds == np.arange(size)[:, None, None]).sum(axis=2)
     single_bonds = touches.sum(axis=1)
     found = milp(
-        np.concatenate([costs, [_pi_cost(molecule, *bond) for bond in bonds]]),
+        np.concatenate([costs, [_pi_cost(molecule, *bond, by_length) for bond in bonds]]),
         integrality=np.ones(len(states) + len(bonds)),
         bounds=Bounds(0, [1] * len(states) + [2] * len(bonds)),
         constraints=[
@@ -138,8 +140,13 @@ def _lewis(molecule: Molecule, least: float = -np.inf, most: float = np.inf) -> 
 
 
 def multiple_bonds(molecule: Molecule) -> np.ndarray:
-    """Return the (bonds, 2) atoms of the double and triple bonds; none if that cannot be known."""
-    best = _lewis(molecule) if (molecule.atomic_numbers == 1).any() else None
+    """Return the (bonds, 2) atoms of the double and triple bonds; none if that cannot be known.
+
+    Lengths play no part, so that every frame of a molecule gives the same answer.
+    """
+    elements = set(molecule.atomic_numbers.tolist())
+    is_known = 1 in elements and elements <= _STATES.keys()
+    best = _lewis(molecule, by_length=False) if is_known else None
     return best.multiple if best and best.costs.max() < _RARE else np.zeros((0, 2), int)
 
 

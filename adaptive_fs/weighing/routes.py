@@ -45,13 +45,19 @@ def linear_route(name: str, terms: Sequence[Term], low: float, high: float) -> R
     return Route(Coordinate(name, tuple(terms)), float(low), float(high), features)
 
 
+def term_of(history: History, name: str, coefficient: float = 1.0, logarithm: bool = False) -> Term:
+    definition = history.definitions[name]
+    is_periodic = isinstance(definition, Distance) and definition.periodic
+    return Term(name, definition, coefficient, logarithm, history.reach if is_periodic else None)
+
+
 def _route_of(history: History, columns: Sequence[int], low: float, high: float) -> Route | None:
     """Return the route along a feature, or round a torsion; None if it cannot be a force."""
     name = history.names[columns[0]]
     if (definition := history.definitions.get(name)) is None or not low < high:
         return None
     if not (isinstance(definition, Torsion) and (torsion := torsion_of(name))):
-        return linear_route(name, [Term(name, definition)], low, high)
+        return linear_route(name, [term_of(history, name)], low, high)
     angle = Coordinate(torsion[0], (Term(torsion[0], replace(definition, part="angle")),))
     return Route(angle, -math.pi, math.pi, (f"sin({torsion[0]})", f"cos({torsion[0]})"))
 
@@ -61,8 +67,8 @@ def site_route(history: History, site: Site) -> Route | None:
     names = [history.names[column] for column in site.columns]
     if not all(isinstance(history.definitions.get(name), Distance) for name in names):
         return None
-    terms = [Term(name, history.definitions[name], 1 / len(names), True) for name in names]
-    bulk = math.log(site.pose.max() + 2 * BULK_DISTANCE)
+    terms = [term_of(history, name, 1 / len(names), True) for name in names]
+    bulk = math.log(min(site.pose.max() + 2 * BULK_DISTANCE, history.reach or math.inf))
     return linear_route("the distance from the site", terms, np.log(site.pose).mean(), bulk)
 
 
@@ -137,7 +143,7 @@ def terms_of(
     """Return a term for each of ``columns`` that can be a force."""
     names = [history.names[column] for column in columns]
     return [
-        Term(name, history.definitions[name], float(slope), logarithm)
+        term_of(history, name, float(slope), logarithm)
         for name, slope, logarithm in zip(names, slopes, logarithms, strict=True)
         if name in history.definitions
     ]

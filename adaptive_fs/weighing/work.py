@@ -180,7 +180,7 @@ class WorkPlanner:
         if problem.regions or not self._is_weighed() or self._work.routes[-1].coordinate.is_angle:
             return False
         patience = 3 * len(self._pulled())
-        return len(self._segments("weigh")) > patience and not len(problem.partition.tops[-1])
+        return 0 < patience < len(self._segments("weigh")) and not len(problem.partition.tops[-1])
 
     def _proposals(self) -> Iterator[Route]:
         problem, work, regions = self._problem, self._work, self._problem.regions

@@ -13,6 +13,7 @@ from adaptive_fs.kinetics.images import touches_image
 KT, N_BEADS = 2.494339, 14
 TURNS = np.radians(100) * np.arange(N_BEADS)
 HELIX = np.column_stack([0.23 * np.cos(TURNS), 0.23 * np.sin(TURNS), 0.15 * np.arange(N_BEADS)])
+DODECAHEDRON = np.array([[1, 0, 0], [0, 1, 0], [0.5, 0.5, 0.5**0.5]])
 SITE, DEPTH, WIDTH = np.array([0.75, 0, 1.0]), 14, 0.15
 
 
@@ -25,8 +26,8 @@ def write(folder, system, xyz, box, sampling):
         residue = topology.addResidue("LIG", topology.addChain())
         for name in ("C1", "C2", "C3"):
             topology.addAtom(name, app.element.carbon, residue)
-    topology.setUnitCellDimensions([box] * 3)
-    system.setDefaultPeriodicBoxVectors(*np.eye(3) * box)
+    topology.setPeriodicBoxVectors(box)
+    system.setDefaultPeriodicBoxVectors(*box)
     with (folder / "beads.pdb").open("w") as file:
         app.PDBFile.writeHeader(topology, file)
         app.PDBFile.writeModel(topology, 10 * xyz, file)
@@ -60,7 +61,7 @@ def test_a_ligand_is_weighed_and_timed_unasked(tmp_path):
     system.addForce(well)
     ligand = SITE + 0.01 + np.array([[0, 0.115, 0], [0, -0.058, 0.1], [0, -0.058, -0.1]])
     sampling = {"walkers": 12, "length": "100 ps", "frame_interval": "2 ps", "epochs": 40}
-    config = write(tmp_path, system, np.vstack([HELIX, ligand]), 4.0, sampling)
+    config = write(tmp_path, system, np.vstack([HELIX, ligand]), 4.6 * DODECAHEDRON, sampling)
     campaign = Campaign.create(config, tmp_path / "out").run()
 
     def odds(r):
@@ -92,7 +93,7 @@ def test_a_fold_is_pulled_open_unasked_and_must_fit_its_box(tmp_path, box):
     for force in (bonds, wells, boxed):
         system.addForce(force)
     sampling = {"walkers": 6, "length": "40 ps", "frame_interval": "2 ps", "epochs": 12}
-    config = write(tmp_path, system, HELIX, box, sampling)
+    config = write(tmp_path, system, HELIX, box * np.eye(3), sampling)
     campaign = Campaign.create(config, tmp_path / "out").run().with_biased()
     names, arrays = campaign.features()
     assert campaign.status()["analysis"]["biased_along"] == ["q(start)"]

@@ -2,6 +2,7 @@
 
 import mdtraj as md
 import numpy as np
+import openmm
 import pytest
 
 from adaptive_fs.biases import (
@@ -14,8 +15,10 @@ from adaptive_fs.biases import (
     from_json,
     to_json,
 )
+from adaptive_fs.engine.bias_force import bias_force
 from adaptive_fs.engine.contexts import launch, new_context, place, plain, take_snapshot
 from adaptive_fs.kinetics.coordinates import measure_coordinate, potential_energy
+from adaptive_fs.molecules.boxes import reach_of_images
 from adaptive_fs.values import Shot
 
 PHI, PSI = (4, 6, 8, 10), (6, 8, 10, 16)
@@ -54,6 +57,34 @@ def test_openmm_applies_the_energy_that_is_recomputed_in_water(in_water, run, na
     expected = sum(potential_energy(p, measure_coordinate(p.coordinate, frame)) for p in bias)
     assert abs(expected) > 1
     assert energies[0] - energies[1] == pytest.approx(expected[0], abs=0.01)
+
+
+@pytest.mark.parametrize("first", [(0,), (0, 2)])
+def test_openmm_and_the_features_agree_on_distances_in_a_dodecahedron(first):
+    box, rng = 5 * np.array([[1, 0, 0], [0, 1, 0], [0.5, 0.5, 0.5**0.5]]), np.random.default_rng(0)
+    topology, xyz = md.Topology(), rng.random((200, 3, 3)) @ box
+    xyz[:, 2] = xyz[:, 0] + 0.1
+    for _ in range(3):
+        topology.add_atom("C", md.element.carbon, topology.add_residue("X", topology.add_chain()))
+    frames = md.Trajectory(xyz, topology)
+    frames.unitcell_vectors = np.array([box] * len(xyz))
+    misfits = []
+    for most in (None, reach_of_images(box)):
+        coordinate = Coordinate("d", (Term("d", Distance(first, (1,), True), 1, True, most),))
+        bias = Potential(coordinate, -3, 3, (0.0, 30.0, 60.0))
+        system = openmm.System()
+        system.setDefaultPeriodicBoxVectors(*box)
+        for _ in range(3):
+            system.addParticle(12)
+        system.addForce(bias_force((bias,), np.arange(3)))
+        platform = openmm.Platform.getPlatformByName("Reference")
+        context, applied = openmm.Context(system, openmm.VerletIntegrator(1), platform), []
+        for positions in xyz:
+            context.setPositions(positions)
+            applied.append(plain(context.getState(getEnergy=True).getPotentialEnergy()))
+        recomputed = potential_energy(bias, measure_coordinate(coordinate, frames))
+        misfits.append(np.abs(applied - recomputed).max())
+    assert misfits[0] > 1 and misfits[1] < 1e-3
 
 
 def test_a_walker_may_pass_the_end_of_any_spline(in_vacuum, run):

@@ -101,6 +101,12 @@ def test_a_loop_is_built_only_with_the_line_that_the_refusal_shows(prepared_from
     assert any(f"Built {missing} after" in note for note in mended.notes)
 
 
+def test_a_ter_record_does_not_turn_a_gap_into_charged_ends(prepared_from, helix):
+    lines = [*(s for s in helix if number(s) < 4), "TER", *(s for s in helix if number(s) > 5)]
+    with pytest.raises(InputError, match='"A:3" = "ILE LYS"'):
+        prepared_from([SEQRES, *lines])
+
+
 def test_a_gap_without_a_sequence_asks_for_it_and_refuses_too_few_residues(prepared_from, helix):
     lines = [line for line in helix if number(line) not in (3, 4, 5, 6, 7)]
     with pytest.raises(InputError, match="for the dots") as refusal:

@@ -151,6 +151,19 @@ def test_a_wrong_ligand_is_refused_by_name(prepare, receptor, tmp_path, ligand, 
 
 
 @needs_openff
+def test_a_ligand_that_holds_a_metal_is_matched_and_a_dropped_one_is_set_free(
+    prepare, receptor, tmp_path
+):
+    structure, pose = complex_of(receptor, CHIRAL, tmp_path / "complex.pdb")
+    x, y, z = 10 * pose[0] + [0, 0, 4]
+    zinc = f"HETATM  950 ZN    ZN B 302    {x:8.3f}{y:8.3f}{z:8.3f}{'ZN':>24}\nCONECT  950  900\n"
+    structure.write_text(structure.read_text().replace("END\n", zinc))
+    keys = {"structure": structure, "ligands": CHIRAL, "solvent": "vacuum", "minimise": False}
+    for drop, name in ((None, "XYZ"), ("xyz", "LIG")):
+        assert prepare(**keys, drop=drop).atoms.residue_name[-2:].tolist() == ["ZN", name]
+
+
+@needs_openff
 def test_every_format_gives_the_same_molecule(tmp_path):
     from adaptive_fs.engine.small_molecules import read_molecule
 
@@ -192,6 +205,10 @@ def test_a_free_ligand_starts_in_the_bulk_of_water_in_another_place_each_time(re
     assert md.compute_distances(frames, topology.select_pairs(own, others)).min() > 0.15
     centres = frames.xyz[:, own].mean(axis=1)
     assert np.linalg.norm(centres - np.roll(centres, 1, axis=0), axis=1).min() > 0.1
+    ligand = ligand_of(prepared.solute_frame(prepared.solute_topology()), prepared.restraints)
+    assert ligand.walls and not ligand.is_cut_off
+    middle = frames.xyz[0, topology.select("name CA")].mean(axis=0)
+    assert np.linalg.norm(centres - middle, axis=1).max() < ligand.walls[0].high + 0.1
     run(prepared, prepared.structures[2])
 
 

@@ -67,6 +67,13 @@ def test_a_wrong_restraint_is_refused_with_its_mend(prepare, restraint, complain
         prepare(solvent="vacuum", restraints=[restraint])
 
 
+def test_a_restraint_must_fit_a_skewed_box(prepare):
+    skewed = {"solvent": "vacuum", "box": ["4 nm"] * 3, "box_angles": [60, 60, 90]}
+    assert prepare(**skewed, restraints=[ENDS | {"most": "1 nm"}]).restraints[0].high == 1
+    with pytest.raises(InputError, match=r"nearest image only up to 1\.3"):
+        prepare(**skewed, restraints=[ENDS | {"most": "1.2 nm"}])
+
+
 def test_a_wall_leaves_the_bulk_that_quadrature_gives():
     topology = md.Topology()
     chain = topology.add_chain()

@@ -173,22 +173,22 @@ def test_an_on_rate_that_was_counted_is_given_though_the_site_is_never_left(hist
     assert binding.off_rate.high < 1 / 200e-12
 
 
-def test_runs_begun_in_an_intermediate_count_only_as_often_as_it_is_reached(history_of):
-    """Bulk to intermediate takes 150 frames. From there, one ligand in five binds within 20."""
+@pytest.mark.parametrize(("leaving", "binding", "n_runs"), [(0.04, 0.01, 120), (1e-3, 1e-3, 480)])
+def test_runs_begun_in_an_intermediate_count_only_as_often_as_it_is_reached(
+    history_of, leaving, binding, n_runs
+):
+    """The on rate is that of reaching it from the bulk, times the chance of going on to bind."""
     rng, names = np.random.default_rng(3), [f"distance(ligand BEN1, ASP{n} CA)" for n in range(16)]
-    rates = np.array([[0, 1 / 150, 0], [0.04, 0, 0.01], [0, 0, 0]])
+    rates = np.array([[0, 1 / 150, 0], [leaving, 0, binding], [0, 0, 0]])
     chances = (rates + np.diag(1 - rates.sum(axis=1))).cumsum(axis=1)
-    states = [np.repeat([0, 1], [20, 100])]
+    states = [np.repeat([0, 1], [n_runs // 4, 3 * n_runs // 4])]
     for _ in range(99):
-        states.append((rng.random((120, 1)) > chances[states[-1]]).sum(axis=1))
+        states.append((rng.random((n_runs, 1)) > chances[states[-1]]).sum(axis=1))
     poses = np.array([[2.0] * 16, [0.8] * 8 + [1.5] * 8, [1.5] * 8 + [0.6] * 8])
-    arrays = poses[np.transpose(states)] + rng.normal(0, 0.02, (120, 100, 16))
-    arrays += (np.transpose(states) == 0)[..., None] * rng.random((120, 100, 1))
-    on_rate = estimates_of(
-        history_of(arrays, 1.0, names, ligand=Ligand("BEN1", 100))
-    ).binding.on_rate
-    # The rate of reaching it, times the chance of going on.
-    assert holds(on_rate, 100 / 1.66054 / 750e-12)
+    arrays = poses[np.transpose(states)] + rng.normal(0, 0.02, (n_runs, 100, 16))
+    arrays += (np.transpose(states) == 0)[..., None] * rng.random((n_runs, 100, 1))
+    found = estimates_of(history_of(arrays, 1.0, names, ligand=Ligand("BEN1", 100))).binding
+    assert holds(found.on_rate, 100 / 1.66054 / 150e-12 * binding / (binding + leaving))
 
 
 def test_a_set_that_takes_in_an_unweighed_state_gets_no_number(history_of):
