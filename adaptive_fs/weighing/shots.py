@@ -5,7 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from adaptive_fs.biases import Bias
+from adaptive_fs.biases import Bias, Potential
+from adaptive_fs.kinetics.coordinates import potential_energy
+from adaptive_fs.kinetics.landscape import Profile
 from adaptive_fs.kinetics.problem import EstimationProblem
 from adaptive_fs.kinetics.shooting import Halves
 from adaptive_fs.values import Probe, Shot, Start
@@ -19,24 +21,31 @@ _REASON = "timing: shot from the barrier"
 
 
 def gates(problem: EstimationProblem, routes: list[Route], bias: Bias) -> tuple[list[Bias], int]:
-    """Return each barrier's ensemble to draw shots from: ``bias``, with a window on its top.
+    """Return each barrier's ensemble to draw shots from: a window on its top, in all basins.
 
     The number is how often a path must be sampled in a frame interval, to be seen in each window.
     """
     found, umbrella, wanted = [], problem.umbrella, 1.0
     assert umbrella
     rows = umbrella.paths.rows[problem.table.remaining[umbrella.paths.rows] > 0]
+    others = list(map(_between_basins, bias, problem.profiles))
     for place, (route, profile) in enumerate(zip(routes, problem.profiles, strict=True)):
         values = problem.values[route.coordinate]
         for top in problem.partition.tops[place]:
             width = profile.width(top)
             window = with_window(route, bias[place], top, width, problem.kt)
-            found.append((*bias[:place], window, *bias[place + 1 :]))
+            found.append((*others[:place], window, *others[place + 1 :]))
             near = rows[np.argsort(np.abs(profile.apart(values[rows], top)))[: len(rows) // 20 + 1]]
             step = np.sqrt(np.mean(profile.apart(values[near + 1], values[near]) ** 2))
             # A diffusing walker's step shrinks only as the root of the time.
             wanted = max(wanted, (step / width) ** 2)
     return found, round(wanted)
+
+
+def _between_basins(flat: Potential, profile: Profile) -> Potential:
+    """Level the basins, but not the barriers: a path over two at once carries next to no flux."""
+    floor = potential_energy(flat, profile.minima()).min()
+    return replace(flat, energies=tuple(np.maximum(flat.energies, floor).round(4).tolist()))
 
 
 def _probe(problem: EstimationProblem, wanted: int) -> Probe | None:

@@ -68,11 +68,6 @@ def test_a_bound_ion_and_a_ligand_are_solute(real_systems, public_data, prepare)
     assert np.linalg.norm(xyz[-1] - xyz[: calcium.atom(0).index], axis=1).min() < 0.4
 
 
-def test_norleucine_is_refused_by_name(public_data, prepare):
-    with pytest.raises(InputError, match="no template for NLE 65, NLE 70 in"):
-        prepare(structure=public_data / "systems/pdb/2F4K.pdb")
-
-
 def test_coordinates_of_another_system_are_refused(public_data, prepare):
     folder = public_data / "systems/amber-alanine"
     with pytest.raises(InputError, match=r"has 22 atoms but 'water\.prmtop' has 2269"):

@@ -122,7 +122,7 @@ def test_four_states_are_found_weighed_and_timed_unasked(landscape, campaign):
         assert len(estimates.states) == 4
         hits += map(holds, [state.free_energy for state in estimates.states[1:]], exact[1:])
         hits += map(holds, estimates.timescale_intervals, system.exact_timescales())
-    assert sum(hits) >= 8
+    assert sum(hits) >= 9
 
 
 def test_walkers_that_never_travel_give_no_number_and_say_so(double_well, campaign):
