@@ -22,14 +22,22 @@ _MOST_LIKENESSES_TRIED = 16
 _MOST_NAMED = 5
 
 
-def landmarks(trajectory: md.Trajectory, atoms: np.ndarray) -> np.ndarray:
-    """Return (frames, 24) distances among ``atoms`` in nm, or their coordinates if fewer."""
+def landmarks(trajectory: md.Trajectory, atoms: np.ndarray, molecules: np.ndarray) -> np.ndarray:
+    """Return (frames, 24) distances among ``atoms`` in nm, or their coordinates if fewer.
+
+    ``molecules`` numbers each one's molecule, which must be whole.
+    """
     if 3 * len(atoms) < N_LANDMARKS:
         return trajectory.xyz[:, atoms].reshape(len(trajectory), -1)
-    ends = atoms[np.linspace(0, len(atoms) - 1, N_LANDMARKS).astype(int)]
-    apart = trajectory.xyz[:, ends] - trajectory.xyz[:, np.roll(ends, N_LANDMARKS // 3)]
-    boxes = trajectory.unitcell_vectors
-    return lengths_of(apart, None if boxes is None else boxes[:, None])
+    first = np.linspace(0, len(atoms) - 1, N_LANDMARKS).astype(int)
+    second = np.roll(first, N_LANDMARKS // 3)
+    apart, boxes = (
+        trajectory.xyz[:, atoms[first]] - trajectory.xyz[:, atoms[second]],
+        trajectory.unitcell_vectors,
+    )
+    # A superposed copy is turned within its box, so the nearest image would be another.
+    nearest = lengths_of(apart, None if boxes is None else boxes[:, None])
+    return np.where(molecules[first] == molecules[second], lengths_of(apart, None), nearest)
 
 
 def _gaps(these: np.ndarray, those: np.ndarray) -> np.ndarray:
@@ -146,7 +154,8 @@ class Repeat(NamedTuple):
 def repeats(marks: Sequence[np.ndarray]) -> dict[int, Repeat]:
     """Find the trajectories that copy another, in whole or at first, at any stride.
 
-    Each of ``marks`` is (frames, landmarks). Of two copies the longer stays, or else the first.
+    Each of ``marks`` is (frames, landmarks). Of two copies the longer stays, or else the first;
+    but a file that joins several others goes.
     """
     tolerances = list(map(_tolerance, marks))
     moving = [number for number, tolerance in enumerate(tolerances) if tolerance]
@@ -165,6 +174,7 @@ def repeats(marks: Sequence[np.ndarray]) -> dict[int, Repeat]:
             likenesses[moving[probe]].append((gap, -len(marks[other]), other))
 
     found: dict[int, Repeat] = {}
+    pieces = defaultdict(list)
     for number in sorted(likenesses, key=lambda number: (len(marks[number]), -number)):
         own = marks[number]
         for *_, other in sorted(likenesses[number])[:_MOST_LIKENESSES_TRIED]:
@@ -179,7 +189,16 @@ def repeats(marks: Sequence[np.ndarray]) -> dict[int, Repeat]:
             count = skip + _leading(np.isfinite(gaps[skip:]) & (steps == max(steps[0], 1)))
             if count >= min(_FRAMES_OF_A_REPEAT, len(own)):
                 found[number] = Repeat(other, count, count == len(own))
+                if count == len(own) and steps[0] == 1:
+                    pieces[other].append((frames[skip], frames[-1], number))
                 break
+    for whole, own_pieces in pieces.items():
+        # A concatenation has false steps at its joints, so its pieces stay instead.
+        firsts, lasts, numbers = np.array(sorted(own_pieces)).T
+        ends = np.append(firsts, len(marks[whole])) - np.append(-1, lasts)
+        if len(numbers) > 1 and whole not in found and np.isin(ends, (0, 1, 2)).all():
+            found = {number: repeat for number, repeat in found.items() if number not in numbers}
+            found[whole] = Repeat(int(numbers[0]), len(marks[whole]), True)
     return found
 
 

@@ -183,7 +183,7 @@ class Solute:
 
     def landmarks(self, trajectory: md.Trajectory) -> np.ndarray:
         """Return the (frames, landmarks) by which each frame is known."""
-        return landmarks(trajectory, self.columns[trajectory.n_atoms])
+        return landmarks(trajectory, self.columns[trajectory.n_atoms], _tools(self).molecules)
 
 
 class _Tools(NamedTuple):
@@ -191,13 +191,16 @@ class _Tools(NamedTuple):
     unwrap: Unwrapper
     check: BondCheck
     judged_boxes: dict[bytes, bool]
+    molecules: np.ndarray
 
 
 @lru_cache(maxsize=2)
 def _tools(solute: Solute) -> _Tools:
     atoms, file = solute.atoms, solute.file
     check = BondCheck(atoms, file.positions if file.has_positions else None, file.box)
-    return _Tools((solute.system or atoms).to_mdtraj(), Unwrapper(atoms), check, {})
+    return _Tools(
+        (solute.system or atoms).to_mdtraj(), Unwrapper(atoms), check, {}, Molecules(atoms).labels
+    )
 
 
 def read_solute(

@@ -62,7 +62,7 @@ def _pieces(files: Sequence[Path]) -> tuple[Path, ...]:
                 not series or re.sub("[0-9]+", "", file.stem) in series
             ):
                 taken.setdefault(file.stem, file)
-    return tuple(sorted(taken.values(), key=natural_key))
+    return tuple(sorted(taken.values(), key=lambda file: natural_key(file.stem)))
 
 
 def _has_models(file: Path, top: Path | None) -> bool:
@@ -198,6 +198,10 @@ def _group(files: Sequence[Path], root: Path) -> list[Run]:
         else:
             name = _GROMACS_PART.sub("", within.with_suffix("").as_posix())
             pieces[name, "" if _GROMACS_PART.search(file.stem) else file.suffix].append(file)
+    for (name, suffix), parts in list(pieces.items()):
+        # GROMACS numbers only the continuations of a run.
+        if not suffix and not parts[0].stem.endswith(".part0001"):
+            parts += pieces.pop((name, parts[0].suffix), [])
     runs: dict[str, Run] = {}
     for (name, suffix), found in sorted(pieces.items(), key=lambda item: _preference(item[1][0])):
         name += (suffix or ".part") * (name in runs)

@@ -72,10 +72,15 @@ def read_xyz(text: Iterable[str], file: str, most_atoms: float = np.inf) -> Iter
 def xyz_frames(text: Iterable[str]) -> Iterator[Frames]:
     """Yield a trajectory's frames, with the box of extended XYZ where that is periodic."""
     for record in read_xyz(text, ""):
-        box, fields = None, record.fields
+        xyz, box, fields = record.xyz, None, record.fields
         if "lattice" in fields and "f" not in fields.get("pbc", "").lower():
             box = np.array(fields["lattice"].split(), float).reshape(3, 3) / 10
-        yield Frames.one(record.xyz, box)
+            if np.abs(np.triu(box, 1)).max() > 1e-6:
+                # Turn the cell, and the atoms with it, until it is lower triangular.
+                turned = np.linalg.cholesky(box @ box.T)
+                turn = np.linalg.solve(box, turned)
+                xyz, box = xyz @ (turn * np.sign(np.linalg.det(turn))), turned
+        yield Frames.one(xyz, box)
 
 
 def _comment(line: str) -> list[Field]:

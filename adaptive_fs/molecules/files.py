@@ -42,7 +42,6 @@ class StructureFile:
         written: The atoms as the file lists them, if it does; ``atoms`` completes them.
         lists_bonds: Whether those are a force field's atoms, whose bonds need no completing.
         is_crystal: Whether the file names a space group other than P 1.
-        records: Which of a PDB model's ATOM and HETATM lines are the atoms.
         ambiguous: The residues that have other locations too.
         parameters: The global parameters of an OpenMM State.
     """
@@ -55,7 +54,6 @@ class StructureFile:
     lists_bonds: bool = False
     is_crystal: bool = False
     has_deuterium: bool = False
-    records: np.ndarray | None = None
     ambiguous: list[int] = field(default_factory=list)
     parameters: dict[str, float] = field(default_factory=dict)
 
@@ -153,7 +151,7 @@ def _read_pdb(path: Path) -> StructureFile:
         box = box_from_cell(model.cell[:3], model.cell[3:])
     found = StructureFile(path, model.positions, box, model.atoms, model.models)
     found.is_crystal, found.has_deuterium = _is_crystal(model.space_group), model.has_deuterium
-    found.records, found.ambiguous = model.records, model.ambiguous
+    found.ambiguous = model.ambiguous
     return found
 
 

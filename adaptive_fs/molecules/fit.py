@@ -15,6 +15,7 @@ _NOISE_NM, _LASTING_FRAMES = 0.1, 8
 """Coarsely rounded or very hot frames pass that limit now and then, but not by much or for long."""
 _LONGEST_BEAD_BOND_NM = 1.5
 """The springs of an elastic network rest at up to 0.9 nm."""
+_USUAL_BEAD_BOND_NM = 0.7
 _OVERLAP_NM = 0.04
 
 
@@ -79,11 +80,20 @@ class BondCheck:
         fewer. Frames that have been made whole need no boxes.
         """
         lengths = self._lengths(xyz, None if boxes is None else boxes[:, None])
-        torn, too_long = (lengths > self._limits + _NOISE_NM).any(axis=1), lengths > self._limits
+        limits = self._limits.clip(_LONGEST_BEAD_BOND_NM * self._are_beads(lengths[0]))
+        torn, too_long = (lengths > limits + _NOISE_NM).any(axis=1), lengths > limits
         suspects = too_long[:, too_long.any(axis=0)]
         lasting = sliding_window_view(suspects, min(_LASTING_FRAMES, len(xyz)), axis=0)
         torn[: len(lasting)] |= np.any(lasting.all(axis=2), axis=1)
         return torn
+
+    def _are_beads(self, lengths: np.ndarray) -> bool:
+        """Tell beads that are named like atoms from shuffled atoms, whose bonds vary far more."""
+        is_short = self._limits < _LONGEST_BEAD_BOND_NM
+        own, has_hydrogens = lengths[is_short], (self._atoms.atom_number == 1).any()
+        return not has_hydrogens and bool(
+            np.all((own > self._limits[is_short]) & (own < _USUAL_BEAD_BOND_NM))
+        )
 
     def describe(self, positions: np.ndarray, box: np.ndarray | None = None) -> str:
         """Name the worst bond of one frame, for a message."""

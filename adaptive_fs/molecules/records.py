@@ -70,13 +70,12 @@ def _starts_again(rows: Sequence[Row], first: int, index: int) -> bool:
 class PdbModel(NamedTuple):
     """The first model of a PDB file. Lengths are in nm.
 
-    ``records`` says which of the model's ATOM and HETATM lines are the atoms; the rest are other
-    locations, of the residues ``ambiguous``. ``cell`` is three lengths and three angles in degrees.
+    ``ambiguous`` lists the residues that have other locations too.
+    ``cell`` is three lengths and three angles in degrees.
     """
 
     atoms: TopologyTable
     positions: np.ndarray
-    records: np.ndarray
     models: int
     cell: list[float] | None
     space_group: str
@@ -131,9 +130,7 @@ def read_pdb(text: str) -> PdbModel:
     xyz = np.array([[float(line[k : k + 8]) for k in (30, 38, 46)] for line in lines]) * 0.1
     atoms = table_of(rows, bonds)
     ambiguous = np.unique(atoms.atom_residue[[line[16] != " " for line in lines]]).tolist()
-    return PdbModel(
-        atoms, xyz, np.array(records), models, cell, space_group, "D" in symbols, ambiguous
-    )
+    return PdbModel(atoms, xyz, models, cell, space_group, "D" in symbols, ambiguous)
 
 
 def _first_locations(lines: list[str], chains: list[tuple[str, int]]) -> list[int]:

@@ -7,6 +7,7 @@ import numpy as np
 from adaptive_fs.molecules.boxes import DUMMY_BOX_NM, close_pairs, lengths_of
 from adaptive_fs.molecules.elements import ALKALI_METALS, COVALENT, METALS
 from adaptive_fs.molecules.graph import components, groups
+from adaptive_fs.molecules.names import BASE_LETTERS
 from adaptive_fs.molecules.selections import select_atoms
 from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.molecules.whole import Unwrapper, links_of
@@ -46,7 +47,7 @@ class Molecules:
 
     def _ions(self) -> np.ndarray:
         alone = ((self._sizes == 1) & (self._heavy_atoms == 1))[self.labels]
-        return alone & ~self.water() & ~self.atoms.protein_beads()
+        return alone & ~self.water() & ~self._of_a_receptor()
 
     def _abundant(self) -> np.ndarray:
         """Mark lipids and cosolvents: molecules in many copies, other than polymers."""
@@ -58,7 +59,13 @@ class Molecules:
         kinds = list(zip(self._sizes.tolist(), self._sum_of_heavy.tolist(), strict=True))
         copies = Counter(kinds)
         many = np.array([copies[kind] >= _LEAST_COPIES_OF_SOLVENT for kind in kinds])
-        return (small & many)[self.labels] & ~atoms.protein_beads()
+        return (small & many)[self.labels] & ~self._of_a_receptor()
+
+    def _of_a_receptor(self) -> np.ndarray:
+        """Mark the beads of a protein or a nucleic acid, which a model may leave unbonded."""
+        atoms = self.atoms
+        is_nucleotide = np.isin(atoms.residue_name, [*BASE_LETTERS])[atoms.atom_residue]
+        return atoms.protein_beads() | is_nucleotide
 
     def solvent(self, positions: np.ndarray, box: np.ndarray | None) -> np.ndarray:
         """Return, for each atom, whether it is in water, a free ion, a lipid or a cosolvent.

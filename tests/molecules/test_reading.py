@@ -127,7 +127,7 @@ def test_a_pdb_gives_its_first_model_and_first_locations(tmp_path):
     atoms += [("O", "HOH", 2, (x, 1, 1), "O") for x in (0, 1)]
     (tmp_path / "a.pdb.gz").write_bytes(gzip.compress((pdb_text(atoms) + "END\n").encode() * 3))
     file = read_topology(tmp_path / "a.pdb.gz")
-    assert (file.models, file.records.tolist()) == (3, [0, 1, 2, 4, 5])
+    assert (file.models, file.ambiguous, file.positions[2, 1]) == (3, [0], pytest.approx(0.13))
     assert file.atoms.atom_residue.tolist() == [0, 0, 0, 1, 2]
     assert file.atoms.bonds.tolist() == [[0, 1], [1, 2]] and file.positions[2, 1] > 0
 

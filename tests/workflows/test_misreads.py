@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import mdtraj as md
@@ -12,6 +13,11 @@ import pytest
 
 from adaptive_fs import choose_features, suggest_starts
 from adaptive_fs.errors import InputError
+from adaptive_fs.io.xyz import xyz_frames
+from adaptive_fs.molecules.boxes import lengths_of
+from adaptive_fs.molecules.fit import BondCheck
+from adaptive_fs.molecules.solute import solute_atoms
+from adaptive_fs.molecules.topology import TopologyTable
 from adaptive_fs.options import validate
 from adaptive_fs.store.files import new_folder, write_json
 from adaptive_fs.store.state import write_state
@@ -126,6 +132,44 @@ def test_copies_and_identical_replicas_count_once(runs, jiggle, spy):
     assert "Run b2 repeats frames of b, so it is left out." in notes
     assert list(map(len, imported(folder).trajectories())) == [30, 30, 19]
     assert select(folder).n_frames == 79
+
+
+def test_a_superposed_copy_and_a_concatenation_count_once(runs, jiggle, spy):
+    a, b, c = jiggle(1), jiggle(2), jiggle(3)
+    c.unitcell_lengths = np.full((30, 3), 1.5) + np.arange(30)[:, None] / 1000
+    fitted = c[:]
+    fitted.xyz = c.xyz[..., [2, 0, 1]]
+    suggest(
+        runs({"a.dcd": a, "all.dcd": a + b, "b.dcd": b, "c.dcd": c, "c2.dcd": fitted}), spy.config
+    )
+    spy.assert_saw(a, b, c)
+
+
+def test_a_run_goes_on_in_its_numbered_parts(runs, jiggle, spy):
+    run = jiggle(1, 50)
+    suggest(runs({"md.xtc": run[:22], "md.part0002.xtc": run[20:]}), spy.config)
+    spy.assert_saw(run)
+
+
+def test_beads_that_are_named_like_atoms_fit_and_nucleotides_are_solute():
+    topology = md.Topology()
+    chain = topology.add_chain()
+    for number in range(12):
+        topology.add_atom("P", md.element.phosphorus, topology.add_residue("DA", chain, number))
+    residue = topology.add_residue("LIG", topology.add_chain())
+    beads = [topology.add_atom(f"C{n}", md.element.carbon, residue) for n in range(4)]
+    for pair in pairwise(beads):
+        topology.add_bond(*pair)
+    atoms, xyz = TopologyTable.from_mdtraj(topology), np.outer(range(16), [0.45, 0, 0])
+    assert len(solute_atoms(atoms, xyz, None)) == 16
+    assert not BondCheck(atoms).torn(xyz[None]).any()
+    assert BondCheck(atoms).torn(xyz[None, [*range(12), 12, 14, 13, 15]]).all()
+
+
+def test_a_turned_cell_keeps_its_distances():
+    text = '2\nLattice="0 10 0 0 0 10 10 0 0"\nC 0.5 1 1\nC 9.5 1 1\n'
+    (frames,) = xyz_frames(text.splitlines())
+    assert lengths_of(np.diff(frames.xyz[0], axis=0), frames.boxes[0]) == pytest.approx([0.1], 1e-4)
 
 
 def test_copied_arrays_count_once(tmp_path):
