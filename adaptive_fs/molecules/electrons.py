@@ -123,7 +123,7 @@ def _lewis(
     touches = (bonds == np.arange(size)[:, None, None]).sum(axis=2)
     single_bonds = touches.sum(axis=1)
     found = milp(
-        np.concatenate([costs, [_pi_cost(molecule, *bond, by_length) for bond in bonds]]),
+        np.concatenate([costs, [_pi_cost(molecule, a, b, by_length) for a, b in bonds]]),
         integrality=np.ones(len(states) + len(bonds)),
         bounds=Bounds(0, [1] * len(states) + [2] * len(bonds)),
         constraints=[
