@@ -140,6 +140,8 @@ class _Driver:
         arguments = self._directory, setup.recipe, setup.frame_interval
         patience = setup.config.execution.patience
         lacking = [segment for segment in self._ended.values() if segment.parts]
+        for segment in lacking:
+            cache.discard_unless_named(segment, setup.feature_names)
         while lacking := [segment for segment in lacking if not cache.holds(segment)]:
             log.info("Computing the features of %d earlier segments", len(lacking))
             submit = partial(self._pool.submit, cache_features, *arguments, patience=patience)

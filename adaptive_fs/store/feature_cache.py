@@ -67,6 +67,11 @@ class FeatureCache:
         except _UNREADABLE:
             return None
 
+    def discard_unless_named(self, entry: Entry, names: Collection[str]) -> None:
+        """Delete an entry whose features are others, as an earlier version's may be."""
+        if (features := self.read(entry)) and tuple(features.names) != tuple(names):
+            self._file(entry).unlink()
+
     def keep_only(self, entries: Collection[str]) -> None:
         """Delete every file but those of ``entries``."""
         for file in set(self.folder.glob("*")) - set(map(self._file, entries)):

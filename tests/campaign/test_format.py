@@ -53,3 +53,15 @@ def test_a_format_1_campaign_that_set_twists_resumes(tmp_path):
     last_run["settings"]["model"]["twists"] = True
     (path / "last-run.json").write_text(json.dumps(last_run))
     assert Campaign.open(path).run({"sampling.epochs": 3}).status()["epochs_done"] == 3
+
+
+def test_features_that_an_earlier_version_named_otherwise_are_computed_again(tmp_path):
+    path = shutil.copytree(FIXTURE, tmp_path / "old")
+    names = Campaign.open(path).features()[0]
+    files = list(CampaignDirectory(path).cache.rglob("*.npz"))
+    assert len(files) == 4
+    for file in files:
+        with np.load(file) as saved:
+            values = saved["values"][:, 1:]
+        np.savez(file, values=values, names=np.frombuffer(json.dumps(names[1:]).encode(), np.uint8))
+    assert Campaign.open(path).run({"sampling.epochs": 3}).features()[0] == names
